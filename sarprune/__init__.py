@@ -1,0 +1,1 @@
+"""Make SAR ship detectors small and fast enough for Jetson boards."""

@@ -1,0 +1,3 @@
+from sarprune.cli import main
+
+main()

@@ -1,0 +1,38 @@
+"""What a model file says about its model, in a form that needs no torch."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelCard:
+    """Everything but the weights. Model files, ONNX files and bundle manifests all carry it."""
+
+    family: str
+    """The architecture's name in `sarprune.detectors.FAMILIES`."""
+    config: dict[str, Any] = field(default_factory=dict)
+    """The family's settings."""
+    classes: list[str]
+    imgsz: int
+    """Side of the square input, in pixels."""
+    channels: int = 1
+    """Input channels. The network takes (batch, channels, imgsz, imgsz) float32 from 0 to 1."""
+    chip_size: int
+    """Median long side of the training images in their own pixels: the tile size for large scenes."""
+    head: Literal["anchors", "dfl"] = "anchors"
+    """How the raw maps encode boxes: see `sarprune.runtime.processing.decode`."""
+    strides: list[int] = field(default_factory=lambda: [8, 16, 32])
+    anchors: list[list[list[float]]] = field(default_factory=list)
+    """(level, anchor, [width, height]) in input pixels. Empty for a `dfl` head."""
+    nms: Literal["diou", "iou"] = "diou"
+    scaling: dict[str, Any] = field(default_factory=dict)
+    """The rule that turns a file's pixels into 8 bits: see `sarprune.runtime.pixels`."""
+    simulated: bool = False
+    """Whether it was trained on simulated scenes."""
+    pruned_ratio: float = 0.0
+    """Share of the base's prunable channels that is gone."""
+    provenance: dict[str, Any] = field(default_factory=dict)
+    """How it was made: data, preset, seed, method, budget."""
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)

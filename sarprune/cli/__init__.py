@@ -1,0 +1,27 @@
+"""The command line. Commands import what they need when they run, so `--help` stays quick."""
+
+import sys
+
+import typer
+
+from sarprune.cli import data, deploy, predict, stages
+from sarprune.runtime.errors import SarpruneError
+
+app = typer.Typer(
+    help="Make SAR ship detectors small and fast enough for Jetson boards.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+for module in (stages, deploy, predict):
+    app.add_typer(module.app)
+app.add_typer(data.app, name="data")
+
+
+def main() -> None:
+    try:
+        app(prog_name="sarprune")
+    except (SarpruneError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)

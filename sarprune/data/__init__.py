@@ -1,0 +1,1 @@
+"""Images, labels, splits and simulated scenes. Nothing here imports torch."""

@@ -1,0 +1,1 @@
+"""Export, bundles, timing and prediction."""
