@@ -1,3 +1,75 @@
+"""`deploy` and `bench`."""
+
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from sarprune.cli.output import Json, show
+
 app = typer.Typer()
+
+
+@app.command()
+def deploy(
+    model: Annotated[
+        str | None, typer.Argument(help="A .safetensors file or ssdd-tiny. Default: the run's winner.")
+    ] = None,
+    target: Annotated[str, typer.Option(help="tx2, xavier, orin, cuda or cpu.")] = "cpu",
+    jetpack: Annotated[
+        str | None, typer.Option(help="4.6 or 5.1 for xavier, 5.1 or 6.1 for orin. Default: the older.")
+    ] = None,
+    precision: Annotated[
+        str | None, typer.Option(help="fp32, fp16 or int8. Default: fp32 for cpu, otherwise fp16.")
+    ] = None,
+    data: Annotated[
+        Path | None, typer.Option(help="Labelled images to check and calibrate on. Default: the run's.")
+    ] = None,
+    run: Annotated[Path, typer.Option(help="The run folder.")] = Path("runs/default"),
+    out: Annotated[Path | None, typer.Option(help="The bundle's folder. Default: RUN/deploy/TARGET.")] = None,
+    host: Annotated[
+        str | None,
+        typer.Option(help="user@board: copy the bundle there with ssh, then build, verify and time it."),
+    ] = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace a bundle with other settings.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Export a model to ONNX, check it, and bundle it with the runner for a board."""
+    from sarprune.deploy.targets import get_target
+    from sarprune.pipeline.run import Run
+
+    get_target(target, jetpack).precision(precision)
+    source = model or Run(run).winner()
+    if data:
+        from sarprune.data.formats import load_dataset
+        from sarprune.data.splits import with_validation
+
+    dataset = with_validation(load_dataset(data)) if data else Run(run).dataset()
+    from sarprune.deploy import bundle
+
+    result = bundle.deploy(
+        source,
+        out or run / "deploy" / target,
+        target=target,
+        dataset=dataset,
+        precision=precision,
+        jetpack=jetpack,
+        host=host,
+        overwrite=overwrite,
+    )
+    show(result, as_json)
+
+
+@app.command()
+def bench(
+    model: Annotated[str, typer.Argument(help="A .safetensors, .onnx or .engine file, or ssdd-tiny.")],
+    device: Annotated[str, typer.Option(help="cpu or cuda.")] = "cpu",
+    seconds: Annotated[float, typer.Option(min=0, max=3600, help="How long each timing runs.")] = 1.0,
+    as_json: Json = False,
+) -> None:
+    """Measure a model's latency on this machine, for the network alone and end to end."""
+    from sarprune.deploy import timing
+
+    show(timing.bench(model, device, seconds), as_json)

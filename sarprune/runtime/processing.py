@@ -1,12 +1,18 @@
 """From 8-bit pixels to the network's input, and from its raw maps to detections."""
 
-from typing import Any, Dict, NamedTuple, Sequence, Tuple
+import math
+from typing import Any, Callable, Dict, List, NamedTuple, Sequence, Tuple
 
 import cv2
 import numpy as np
 
+CONF = 0.25
+IOU = 0.45
 MAX_CANDIDATES = 1000
 MAX_DETECTIONS = 300
+
+Network = Callable[[np.ndarray], List[np.ndarray]]
+"""From a (batch, channels, side, side) float32 input to the raw maps, finest first."""
 
 
 class Detections(NamedTuple):
@@ -33,26 +39,60 @@ def letterbox(image: np.ndarray, size: int) -> Tuple[np.ndarray, np.ndarray]:
     return canvas, np.array([columns / width, rows / height] * 2, np.float32)
 
 
+def to_input(pixels: np.ndarray) -> np.ndarray:
+    """Letterboxed uint8 pixels as the network's float32, from 0 to 1."""
+    return np.multiply(pixels, np.float32(1 / 255), dtype=np.float32)
+
+
+def where(mask: np.ndarray) -> Tuple[np.ndarray, ...]:
+    """`np.nonzero`, which is many times slower on more than one axis."""
+    flat = np.flatnonzero(mask)
+    return np.unravel_index(flat, mask.shape) if len(flat) else (flat,) * mask.ndim
+
+
 def sigmoid(logits: np.ndarray) -> np.ndarray:
     return 0.5 + 0.5 * np.tanh(0.5 * logits)
 
 
-def decode(maps: Sequence[np.ndarray], card: Dict[str, Any], conf: float) -> Detections:
-    """Turn one image's raw maps, each (channels, rows, columns), into boxes scoring `conf` or more.
+def decode_anchors(raw: np.ndarray, card: Dict[str, Any], level: int, floor: float) -> Detections:
+    """For each anchor, the channels are x, y, width, height, objectness, then one for each class.
 
-    An `anchors` head has, for each anchor, the channels x, y, width, height, objectness, then one for
-    each class. With a single class the score is the objectness alone.
+    With a single class the score is the objectness alone.
     """
-    floor = np.log(max(conf, 1e-9) / max(1 - conf, 1e-9))
-    parts = []
-    for raw, stride, anchors in zip(maps, card["strides"], card["anchors"]):
-        raw = raw.reshape((len(anchors), -1, *raw.shape[1:]))
-        anchor, row, column = np.nonzero(raw[:, 4] >= floor)
-        cells = sigmoid(raw[anchor, :, row, column])
-        centres = (cells[:, :2] * 2 - 0.5 + np.stack([column, row], 1)) * stride
-        halves = 2 * cells[:, 2:4] ** 2 * np.asarray(anchors)[anchor]
-        scores = cells[:, 4] * cells[:, 5:].max(1) if cells.shape[1] > 6 else cells[:, 4]
-        parts.append((np.hstack([centres - halves, centres + halves]), scores, cells[:, 5:].argmax(1)))
+    anchors = np.asarray(card["anchors"][level])
+    raw = raw.reshape((len(anchors), -1, *raw.shape[1:]))
+    anchor, row, column = where(raw[:, 4] >= floor)
+    cells = sigmoid(raw[anchor, :, row, column])
+    centres = (cells[:, :2] * 2 - 0.5 + np.array([column, row]).T) * card["strides"][level]
+    halves = 2 * cells[:, 2:4] ** 2 * anchors[anchor]
+    scores = cells[:, 4] * cells[:, 5:].max(1) if cells.shape[1] > 6 else cells[:, 4]
+    return Detections(np.concatenate([centres - halves, centres + halves], 1), scores, cells[:, 5:].argmax(1))
+
+
+def decode_dfl(raw: np.ndarray, card: Dict[str, Any], level: int, floor: float) -> Detections:
+    """The channels are the bins of the left, top, right and bottom side, then one for each class.
+
+    A side lies at its bins' softmax expectation, in strides, from the cell's centre (Li et al. 2020).
+    """
+    bins = (len(raw) - len(card["classes"])) // 4
+    row, column = where(raw[4 * bins :].max(0) >= floor)
+    cells = raw[:, row, column].T
+    sides, logits = cells[:, : 4 * bins].reshape(-1, 4, bins), cells[:, 4 * bins :]
+    weights = np.exp(sides - sides.max(2, keepdims=True))
+    reach = weights.dot(np.arange(bins)) / weights.sum(2)
+    centres = np.array([column, row]).T + 0.5
+    boxes = np.concatenate([centres - reach[:, :2], centres + reach[:, 2:]], 1) * card["strides"][level]
+    return Detections(boxes, sigmoid(logits.max(1)), logits.argmax(1))
+
+
+HEADS = {"anchors": decode_anchors, "dfl": decode_dfl}
+
+
+def decode(maps: Sequence[np.ndarray], card: Dict[str, Any], conf: float) -> Detections:
+    """Turn one image's raw maps, each (channels, rows, columns), into boxes scoring `conf` or more."""
+    floor = math.log(max(conf, 1e-9) / max(1 - conf, 1e-9))
+    head = HEADS[card.get("head", "anchors")]
+    parts = [head(raw, card, level, floor) for level, raw in enumerate(maps)]
     boxes, scores, labels = (np.concatenate(part) for part in zip(*parts))
     keep = scores >= conf
     return Detections(boxes[keep].astype(np.float32), scores[keep], labels[keep])
@@ -80,3 +120,26 @@ def nms(found: Detections, threshold: float, kind: str) -> Detections:
         alive &= (overlap <= threshold) | (labels != labels[best])
         alive[best] = False
     return Detections(found.boxes[keep], found.scores[keep], found.labels[keep])
+
+
+def finish(
+    maps: Sequence[np.ndarray],
+    card: Dict[str, Any],
+    factors: np.ndarray,
+    shape: Sequence[int],
+    conf: float,
+    iou: float,
+) -> Detections:
+    """One image's raw maps as final detections, inside the (height, width, ...) image that was letterboxed."""
+    found = nms(decode(maps, card, conf), iou, card["nms"])
+    boxes = np.minimum(np.maximum(found.boxes / factors, 0), np.array([shape[1], shape[0]] * 2, np.float32))
+    # A box that lay wholly in the padding has nothing left.
+    inside = (boxes[:, 2:] > boxes[:, :2]).all(1)
+    return Detections(boxes[inside], found.scores[inside], found.labels[inside])
+
+
+def detect(network: Network, image: np.ndarray, card: Dict[str, Any], conf: float, iou: float) -> Detections:
+    """The whole path for one (height, width, channels) uint8 image."""
+    pixels, factors = letterbox(image, card["imgsz"])
+    maps = network(to_input(pixels[None]))
+    return finish([raw[0] for raw in maps], card, factors, image.shape, conf, iou)

@@ -1,0 +1,113 @@
+"""One way to run a model on images, whatever file holds it. Only `.safetensors` needs torch."""
+
+import json
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from sarprune.card import ModelCard
+from sarprune.runtime.errors import SarpruneError
+from sarprune.runtime.processing import CONF, IOU, Detections, Network, detect
+from sarprune.runtime.session import Session, cpu_threads
+
+if TYPE_CHECKING:
+    from sarprune.detectors import Detector
+
+CARD_KEY = "sarprune.card"
+SHIPPED = Path(__file__).parents[1] / "models"
+
+
+class Predictor:
+    """Finds objects in (height, width, channels) uint8 images, and gives boxes in each image's own pixels."""
+
+    def __init__(self, card: ModelCard, network: Network, device: str) -> None:
+        self.card, self.network, self.device = card, network, device
+
+    def __call__(
+        self, images: Sequence[np.ndarray], conf: float = CONF, iou: float = IOU
+    ) -> list[Detections]:
+        if not (0 <= conf <= 1 and 0 <= iou <= 1):
+            raise SarpruneError(f"The thresholds must lie between 0 and 1, but conf is {conf} and iou {iou}.")
+        for image in images:
+            if image.dtype != np.uint8 or image.shape[2:] != (self.card.channels,) or not image.size:
+                raise SarpruneError(
+                    f"The model takes (height, width, {self.card.channels}) uint8 pixels, not {image.shape} "
+                    f"{image.dtype}. Read files with sarprune.data.images.read_image."
+                )
+        return self.detect(images, conf, iou)
+
+    def detect(self, images: Sequence[np.ndarray], conf: float, iou: float) -> list[Detections]:
+        return [detect(self.network, image, vars(self.card), conf, iou) for image in images]
+
+
+class OnnxPredictor(Predictor):
+    """Gives all cores to a lone image, and one core to each of many, which is faster in all."""
+
+    def __init__(self, model: Path | bytes) -> None:
+        self.model, self.threads = model, cpu_threads()
+        self.one_core = Session(model, threads=1)
+        try:
+            card = ModelCard(
+                **json.loads(self.one_core.session.get_modelmeta().custom_metadata_map[CARD_KEY])
+            )
+        except (KeyError, TypeError, ValueError):
+            raise SarpruneError(
+                f"{model!s} does not say what its classes and anchors are. Export it with `sarprune deploy`."
+            ) from None
+        super().__init__(card, lambda batch: self.all_cores(batch), "cpu")
+
+    @cached_property
+    def all_cores(self) -> Session:
+        return Session(self.model, self.threads) if self.threads > 1 else self.one_core
+
+    def detect(self, images: Sequence[np.ndarray], conf: float, iou: float) -> list[Detections]:
+        if not 1 < self.threads <= len(images):
+            return super().detect(images, conf, iou)
+        with ThreadPoolExecutor(self.threads) as pool:
+            return list(
+                pool.map(lambda image: detect(self.one_core, image, vars(self.card), conf, iou), images)
+            )
+
+
+def resolve_model(model: str | Path, suffix: str = ".onnx") -> Path:
+    """The file that `model` names: a path, a bundle's folder, or a shipped model, in the form `suffix`."""
+    path = Path(model)
+    shipped = {file.stem: file for file in SHIPPED.glob(f"*{suffix}")}
+    if path.is_file():
+        return path
+    if str(model) in shipped:
+        return shipped[str(model)]
+    if (path / "model.onnx").is_file():
+        return path / "model.onnx"
+    raise SarpruneError(
+        f"{model}: no such model file. Give a .safetensors, .onnx or .engine file"
+        + "".join(f", or {name}" for name in shipped)
+        + "."
+    )
+
+
+def torch_predictor(model: "Detector", device: str = "cpu") -> Predictor:
+    """Predict with a copy of `model`, so that the model itself keeps its device and mode."""
+    from sarprune.deploy.torch_predictor import TorchPredictor
+
+    return TorchPredictor(model, str(device))
+
+
+def load_predictor(model: str | Path, device: str = "cpu") -> Predictor:
+    """Open a `.safetensors` file on `device`, an `.onnx` file on the CPU, or an `.engine` on its GPU."""
+    path = resolve_model(model, ".onnx" if device == "cpu" else ".safetensors")
+    suffix = path.suffix.lower()
+    if suffix == ".onnx":
+        if device != "cpu":
+            raise SarpruneError(
+                f"{path} runs on the CPU. For {device}, give the .safetensors file, or the engine that "
+                "`sarprune deploy --target cuda` builds."
+            )
+        return OnnxPredictor(path)
+    from sarprune.detectors import load_model
+
+    return torch_predictor(load_model(path), device)

@@ -1,0 +1,88 @@
+"""What each target can run. A new board is one entry in `TARGETS`."""
+
+from dataclasses import dataclass
+
+from sarprune.runtime.errors import SarpruneError
+
+# The operators that vision networks export to, as far as each TensorRT release parses them.
+TENSORRT_8_0 = frozenset(
+    """Abs Add And ArgMax ArgMin Atan AveragePool BatchNormalization Cast Ceil Clip Concat Constant
+    ConstantOfShape Conv ConvTranspose Cos DepthToSpace DequantizeLinear Div Elu Equal Erf Exp Expand Flatten
+    Floor Gather Gemm GlobalAveragePool GlobalMaxPool Greater HardSigmoid Identity InstanceNormalization
+    LeakyRelu Less Log LogSoftmax MatMul Max MaxPool Mean Min Mul Neg Not Or PRelu Pad Pow QuantizeLinear Range
+    Reciprocal ReduceL1 ReduceL2 ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum Relu Reshape Resize Selu
+    Shape Sigmoid Sin Slice Softmax Softplus Softsign SpaceToDepth Split Sqrt Squeeze Sub Sum Tanh Tile TopK
+    Transpose Unsqueeze Where""".split()  # noqa: SIM905
+)
+TENSORRT_8_5 = TENSORRT_8_0 | {"Einsum", "GridSample", "Mod", "Round", "ScatterND", "Sign"}
+TENSORRT_10 = TENSORRT_8_5 | {"HardSwish", "LayerNormalization"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Target:
+    name: str
+    jetpack: str | None = None
+    runtime: str = "tensorrt"
+    version: str = ""
+    """The runtime's version, for messages."""
+    opset: int = 13
+    """The opset that is written, and the highest that passes the check."""
+    operators: frozenset[str] | None
+    """None allows every standard operator."""
+    precisions: tuple[str, ...] = ("fp16", "fp32", "int8")
+    """The first is the default."""
+    alignment: int = 8
+    """Channel counts that are a multiple of this run fastest."""
+    typed: bool = False
+    """Whether FP16 must be written into the graph, because the builder may have no flag for it."""
+
+    @property
+    def local(self) -> bool:
+        """Whether it is this kind of machine, rather than a board."""
+        return self.jetpack is None
+
+    def __str__(self) -> str:
+        return self.name if self.local else f"{self.name} (JetPack {self.jetpack}, TensorRT {self.version})"
+
+    def precision(self, asked: str | None) -> str:
+        if asked is None or asked in self.precisions:
+            return asked or self.precisions[0]
+        reason = REFUSALS.get((self.name, asked), f"There is no precision {asked!r}.")
+        raise SarpruneError(f"{reason} Choose --precision from: {', '.join(self.precisions)}.")
+
+
+REFUSALS = {
+    (
+        "tx2",
+        "int8",
+    ): "The TX2's GPU has no fast INT8 arithmetic, so INT8 would lose accuracy and gain no speed.",
+    ("cpu", "fp16"): "ONNX Runtime computes FP16 models in FP32 on most CPUs, so FP16 would only be slower.",
+}
+
+# A board's older JetPack comes first and is its default: that bundle suits the newer one too.
+TARGETS = (
+    Target(name="tx2", jetpack="4.6", version="8.2", operators=TENSORRT_8_0, precisions=("fp16", "fp32")),
+    Target(name="xavier", jetpack="4.6", version="8.2", operators=TENSORRT_8_0),
+    Target(name="xavier", jetpack="5.1", version="8.5", operators=TENSORRT_8_5),
+    Target(name="orin", jetpack="5.1", version="8.5", operators=TENSORRT_8_5),
+    Target(name="orin", jetpack="6.1", version="10.3", opset=17, operators=TENSORRT_10),
+    Target(name="cuda", version="10 or 11", opset=17, operators=TENSORRT_10, typed=True),
+    Target(name="cpu", runtime="onnxruntime", operators=None, precisions=("fp32", "int8")),
+)
+
+
+def get_target(name: str, jetpack: str | None = None) -> Target:
+    """`jetpack` is matched on its major version, so 5, 5.1 and 5.1.2 are the same."""
+    named = [target for target in TARGETS if target.name == name]
+    if not named:
+        names = ", ".join(dict.fromkeys(target.name for target in TARGETS))
+        raise SarpruneError(f"There is no target {name!r}. Choose from: {names}.")
+    for target in named:
+        if jetpack is None or (target.jetpack or "").split(".")[0] == jetpack.split(".")[0]:
+            return target
+    if named[0].local:
+        raise SarpruneError(f"The target {name} is not a Jetson. Leave out --jetpack.")
+    versions = ", ".join(str(target.jetpack) for target in named)
+    raise SarpruneError(
+        f"There is no JetPack {jetpack} target for {name}. Choose --jetpack from: {versions}."
+    )
