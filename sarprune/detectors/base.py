@@ -1,0 +1,35 @@
+"""What training and export need from a detector of any family."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+from torch import Tensor, nn
+
+from sarprune.card import ModelCard
+
+
+class Detector(nn.Module, ABC):
+    """Maps (batch, channels, imgsz, imgsz) images from 0 to 1 to a list of raw maps, finest first.
+
+    The three methods run inside CUDA graphs: their shapes may not depend on values, and they may not
+    copy to or from the host.
+    """
+
+    Config: ClassVar[type[Any]]
+    """The dataclass that `card.config` fills."""
+
+    def __init__(self, card: ModelCard) -> None:
+        super().__init__()
+        self.card = card
+
+    @abstractmethod
+    def decode(self, maps: list[Tensor]) -> tuple[Tensor, Tensor]:
+        """Corners (batch, n, 4) in input pixels and scores (batch, n, classes)."""
+
+    @abstractmethod
+    def loss(self, maps: list[Tensor], targets: Tensor) -> Tensor:
+        """`targets` is (batch, slots, 5): the class, or -1 in an empty slot, then the corners."""
+
+    @abstractmethod
+    def distill(self, maps: list[Tensor], teacher_maps: list[Tensor]) -> Tensor:
+        """How far the maps are from a teacher's, on the scale of `loss`."""

@@ -1,0 +1,147 @@
+"""The anchor head that both built-in detectors end in: decoding, assignment and losses.
+
+Offsets and sizes are bounded by sigmoids, and a ship trains three cells for each anchor that fits it,
+where YOLOv3 uses exponentials and one cell. Both changes make short training from scratch converge.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from sarprune.card import ModelCard
+from sarprune.detectors.base import Detector
+from sarprune.detectors.boxes import BOX_MEASURES, centres, ciou, sizes
+
+MAX_ANCHOR_RATIO = 4.0
+DISTILLED_CELLS = 128
+OBJECTNESS_PRIOR_LOGIT = -6.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class HeadConfig:
+    box_loss: Literal["ciou"] = "ciou"
+    box_weight: float = 4.0
+    """Weight of the box loss, against 1 for objectness and for classes."""
+    focal: bool = True
+    """Focal loss, or plain cross-entropy, for objectness and classes."""
+    focal_gamma: float = 2.0
+    nms: Literal["diou", "iou"] = "diou"
+
+
+def focal_loss(logits: Tensor, targets: Tensor, gamma: float) -> Tensor:
+    """Cross-entropy times |target - p| ** gamma, element by element.
+
+    For targets of 0 and 1 this is the focal loss of Lin et al. 2017 with equal class weights. The form
+    (Li et al. 2020) also covers the IoU targets that objectness has here.
+    """
+    entropy = F.binary_cross_entropy_with_logits(logits, targets, reduction="none")
+    return entropy * (targets - logits.sigmoid()).abs().pow(gamma) if gamma else entropy
+
+
+def corners(logits: Tensor, cells: Tensor, strides: Tensor, anchors: Tensor) -> Tensor:
+    """Boxes from (..., 4) logits, their (..., 2) cells and anchors, and their (..., 1) strides."""
+    offsets, scales = logits.sigmoid().split(2, -1)
+    middle, half = (offsets * 2 - 0.5 + cells) * strides, 2 * scales.square() * anchors
+    return torch.cat([middle - half, middle + half], -1)
+
+
+class AnchorDetector(Detector):
+    anchors: Tensor
+    strides: Tensor
+
+    def __init__(self, card: ModelCard, config: HeadConfig) -> None:
+        super().__init__(card)
+        self.box_measure, self.box_weight = BOX_MEASURES[config.box_loss], config.box_weight
+        self.gamma = config.focal_gamma if config.focal else 0.0
+        self.per_cell, self.fields = len(card.anchors[0]), 5 + len(card.classes)
+        self.register_buffer("anchors", torch.tensor(card.anchors).float(), persistent=False)
+        self.register_buffer("strides", torch.tensor(card.strides).float(), persistent=False)
+
+    def prediction_layer(self, width: int) -> nn.Conv2d:
+        layer = nn.Conv2d(width, self.per_cell * self.fields, 1)
+        assert layer.bias is not None
+        nn.init.normal_(layer.weight, std=0.01)
+        nn.init.zeros_(layer.bias)
+        layer.bias.data[4 :: self.fields] = OBJECTNESS_PRIOR_LOGIT
+        return layer
+
+    def flatten(self, maps: list[Tensor]) -> Tensor:
+        """(batch, n, fields), ordered by level, row, column and anchor."""
+        return torch.cat([raw.permute(0, 2, 3, 1).reshape(len(raw), -1, self.fields) for raw in maps], 1).float()
+
+    def priors(self, maps: list[Tensor]) -> Tensor:
+        """(n, 5) in the order of `flatten`: each prediction's column, row, stride and anchor."""
+        levels = []
+        for raw, stride, anchors in zip(maps, self.strides, self.anchors, strict=True):
+            rows, columns = (torch.arange(side, device=raw.device).float() for side in raw.shape[2:])
+            parts = torch.broadcast_tensors(columns[:, None], rows[:, None, None], stride, *anchors.unbind(1))
+            levels.append(torch.stack(parts, -1).flatten(0, 2))
+        return torch.cat(levels)
+
+    def decode(self, maps: list[Tensor]) -> tuple[Tensor, Tensor]:
+        flat = self.flatten(maps)
+        scores = flat[..., 4:5].sigmoid()
+        if len(self.card.classes) > 1:
+            scores = scores * flat[..., 5:].sigmoid()
+        return corners(flat[..., :4], *self.priors(maps).split([2, 1, 2], -1)), scores
+
+    def assign(self, maps: list[Tensor], targets: Tensor) -> tuple[Tensor, Tensor]:
+        """For each slot, the predictions that may learn it and whether they do: (batch, slots, n) twice.
+
+        They are the ship's own cell and its two nearest neighbours, for every anchor within
+        `MAX_ANCHOR_RATIO` of its size, and always for the best anchor.
+        """
+        boxes = targets[..., 1:]
+        misfit = (sizes(boxes).clamp(min=0.1)[:, :, None, None] / self.anchors).log().abs().amax(-1)
+        limit = misfit.amin((2, 3), keepdim=True).exp().clamp(min=MAX_ANCHOR_RATIO).log() + 1e-4
+        fits = (misfit <= limit) & (targets[..., 0] >= 0)[..., None, None]
+
+        sides = torch.stack([self.strides.new_full((), raw.shape[-1]) for raw in maps])
+        counts = sides.square() * self.per_cell
+        position = centres(boxes)[:, :, None, None] / self.strides[:, None, None]
+        towards = torch.where(position.frac() < 0.5, -1.0, 1.0)
+        moves = torch.eye(3, 2, device=boxes.device)
+        cells = position.floor() + towards * moves
+        inside = ((cells >= 0) & (cells < sides[:, None, None])).all(-1)
+        first = (cells[..., 1] * sides[:, None] + cells[..., 0]) * self.per_cell
+        first = (first + (counts.cumsum(0) - counts)[:, None]) * inside
+        indices = first.long()[..., None] + torch.arange(self.per_cell, device=boxes.device)
+        return indices.flatten(2), (inside[..., None] & fits[:, :, :, None]).flatten(2)
+
+    def loss(self, maps: list[Tensor], targets: Tensor) -> Tensor:
+        flat = self.flatten(maps)
+        indices, positive = self.assign(maps, targets)
+        chosen = pick(flat, indices.flatten(1)).unflatten(1, indices.shape[1:])
+        boxes = corners(chosen[..., :4], *self.priors(maps)[indices].split([2, 1, 2], -1))
+        overlap = self.box_measure(boxes, targets[:, :, None, 1:])
+        quality = (overlap.detach().clamp(min=0) * positive).flatten(1)
+        objectness = torch.zeros_like(flat[..., 4]).scatter_reduce(1, indices.flatten(1), quality, "amax")
+
+        each = self.box_weight * (1 - overlap)
+        if (classes := len(self.card.classes)) > 1:
+            wanted = targets[:, :, None, :1] == torch.arange(classes, device=flat.device)
+            each = each + focal_loss(chosen[..., 5:], wanted.float().expand_as(chosen[..., 5:]), self.gamma).sum(-1)
+        total = (each * positive).sum() + focal_loss(flat[..., 4], objectness, self.gamma).sum()
+        return total / positive.sum().clamp(min=len(flat))
+
+    def distill(self, maps: list[Tensor], teacher_maps: list[Tensor]) -> Tensor:
+        """Objectness everywhere; boxes and classes where the teacher sees a ship, by how sure it is."""
+        flat, teacher = self.flatten(maps), self.flatten(teacher_maps)
+        objectness = teacher[..., 4].sigmoid()
+        sureness, indices = objectness.topk(min(DISTILLED_CELLS, objectness.shape[1]))
+        weights = sureness.square()
+        ours, theirs, priors = pick(flat, indices), pick(teacher, indices), self.priors(maps)[indices]
+        boxes, wanted = (corners(side[..., :4], *priors.split([2, 1, 2], -1)) for side in (ours, theirs))
+        each = self.box_weight * (1 - ciou(boxes, wanted))
+        if len(self.card.classes) > 1:
+            each = each + focal_loss(ours[..., 5:], theirs[..., 5:].sigmoid(), self.gamma).sum(-1)
+        total = (each * weights).sum() + focal_loss(flat[..., 4], objectness, self.gamma).sum()
+        return total / weights.sum().clamp(min=len(flat))
+
+
+def pick(rows: Tensor, indices: Tensor) -> Tensor:
+    """Rows (batch, k) of a (batch, n, fields) tensor."""
+    return rows.gather(1, indices[..., None].expand(-1, -1, rows.shape[-1]))

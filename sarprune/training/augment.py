@@ -1,0 +1,97 @@
+"""Mosaic augmentation: the host plans it, and the device paints it with one `grid_sample`.
+
+A mosaic is four windows around a random point. Each looks into another image, with its own zoom, flips
+and brightness. Coordinates here run from 0 to 1, so one plan serves every input size.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from sarprune.training.store import ImageStore
+
+QUADRANTS = np.array([[0, 0], [1, 0], [0, 1], [1, 1]])
+MIN_VISIBLE_SHARE = 0.3
+
+
+@dataclass(frozen=True, kw_only=True)
+class Augmentation:
+    zoom: float = 1.6
+    """Largest magnification, and largest reduction."""
+    gain: float = 1.4
+    """Largest factor on brightness, either way."""
+    on_ship: float = 0.6
+    """Share of windows placed so that they show a ship."""
+    transpose: float = 0.3
+    """Share of mosaics whose axes are swapped."""
+    flips_until: float = 0.8
+    """Share of a training that flips images.
+
+    Labels often sit a fraction of a pixel to one side of their ships. Flips hide that convention, so the
+    model learns it in the last steps.
+    """
+
+
+def plan_mosaics(
+    store: ImageStore, batch: int, settings: Augmentation, rng: np.random.Generator, progress: float
+) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
+    """Image indices (batch * 4), windows (batch, 4, 8) for `paint`, and each mosaic's (boxes, 5) targets."""
+    count, side = 4 * batch, store.shape[-1]
+    indices = rng.choice(len(store), count, replace=len(store) < count)
+    meeting = rng.uniform(0.2, 0.8, (batch, 2)).repeat(4, 0)
+    quadrant = np.tile(QUADRANTS, (batch, 1))
+    low, high = np.where(quadrant, meeting, 0), np.where(quadrant, 1, meeting)
+    zoom = settings.zoom ** rng.triangular(-1, 0, 1, (count, 1)) * 1.15 ** rng.uniform(-1, 1, (count, 2))
+    span = (high - low) / zoom
+
+    counts = np.array([len(store.targets[index]) for index in indices])
+    targets = np.concatenate([store.targets[index] for index in indices])
+    boxes = targets[:, 1:].reshape(-1, 2, 2) / side
+    slack = store.extents[indices] / side - span
+    start = rng.random((count, 2)) * slack
+    aimed = (counts > 0) & (rng.random(count) < settings.on_ship)
+    ships = (counts.cumsum() - counts + rng.random(count) * counts).astype(int)[aimed]
+    wanted = boxes[ships].mean(1) - span[aimed] * rng.uniform(0.15, 0.85, (len(ships), 2))
+    start[aimed] = wanted.clip(np.minimum(slack[aimed], 0), np.maximum(slack[aimed], 0))
+
+    flipped = (rng.random((count, 2)) < 0.5) & (progress < settings.flips_until)
+    slope = np.where(flipped, -1, 1) / zoom
+    offset = start + flipped * span - slope * low
+    swapped = (rng.random(batch) < settings.transpose).repeat(4)
+    gain = settings.gain ** rng.uniform(-1, 1, count)
+    windows = np.column_stack([slope, offset, meeting, gain, swapped]).astype(np.float32)
+
+    owner = np.arange(count).repeat(counts)
+    whole = np.sort((boxes - offset[owner, None]) / slope[owner, None], axis=1)
+    shown = whole.clip(low[owner, None], high[owner, None])
+    visible = np.diff(shown, axis=1).prod((1, 2)) > MIN_VISIBLE_SHARE * np.diff(whole, axis=1).prod((1, 2))
+    shown = np.where(swapped[owner, None, None], shown[..., ::-1], shown)
+    kept = np.column_stack([targets[:, 0], shown.reshape(-1, 4)])[visible]
+    return indices, windows.reshape(batch, 4, 8), np.split(kept, owner[visible].searchsorted(range(4, count, 4)))
+
+
+def paint(images: Tensor, windows: Tensor, imgsz: int) -> Tensor:
+    """(batch * 4, channels, side, side) uint8 to (batch, channels, imgsz, imgsz) from 0 to 1."""
+    batch, channels, side = len(windows), images.shape[1], images.shape[-1]
+    column = images.view(batch, 4, channels, side, side).transpose(1, 2).reshape(batch, channels, 4 * side, side)
+    steps = (torch.arange(imgsz, device=images.device) + 0.5) / imgsz
+    right = (steps >= windows[:, 0, 4:5])[:, None]
+    below = (steps >= windows[:, 0, 5:6])[:, :, None]
+
+    # Within a window, source x depends on the column alone and source y on the row alone.
+    x, y = (windows[..., axis, None] * steps + windows[..., 2 + axis, None] for axis in (0, 1))
+    stacked = (y.clamp(0.5 / side, 1 - 0.5 / side) + torch.arange(4, device=images.device)[:, None]) / 4
+    y = torch.where((y >= 0) & (y <= 1), stacked, -1.0)
+
+    def across(values: Tensor) -> Tensor:
+        top, bottom = (torch.where(right, values[:, None, i + 1], values[:, None, i]) for i in (0, 2))
+        return torch.where(below, bottom, top)
+
+    left_y, right_y = (torch.where(below, y[:, i + 2, :, None], y[:, i, :, None]) * 2 - 1 for i in (0, 1))
+    grid = torch.stack([across(x * 2 - 1), torch.where(right, right_y, left_y)], -1)
+    mosaics = F.grid_sample(column.float(), grid, align_corners=False)
+    mosaics = (mosaics * across(windows[..., 6:7] / 255)[:, None]).clamp_(max=1)
+    return torch.where(windows[:, 0, 7, None, None, None] > 0, mosaics.mT, mosaics)

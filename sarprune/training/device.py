@@ -1,0 +1,117 @@
+"""Choosing a device, and the ways of running fast on each kind."""
+
+import ctypes
+import platform
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from sarprune.runtime.errors import SarpruneError
+from sarprune.training.ranks import local_rank
+
+Model = TypeVar("Model", bound=nn.Module)
+
+CUDA_DTYPE = torch.float16
+EAGER_CALLS = 2
+
+
+def pick_device(name: str | None = None) -> torch.device:
+    """`cpu`, `cuda` or `cuda:N`. By default, a GPU if there is one."""
+    name = name or ("cuda" if torch.cuda.is_available() else "cpu")
+    if name == "cpu":
+        return torch.device("cpu")
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    wanted = f"cuda:{local_rank()}" if name == "cuda" else name
+    if wanted not in gpus:
+        raise SarpruneError(f"There is no device {name!r} here. Choose from: {', '.join(['cpu', *gpus])}.")
+    torch.cuda.set_device(wanted)
+    return torch.device(wanted)
+
+
+@cache
+def half_dtype(kind: str) -> torch.dtype | None:
+    """The 16-bit type that a kind of device computes in natively, if any."""
+    if kind == "cuda":
+        return CUDA_DTYPE
+    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else None
+
+
+def autocast(device: torch.device) -> torch.autocast:
+    dtype = half_dtype(device.type)
+    return torch.autocast(device.type, dtype, enabled=dtype is not None, cache_enabled=False)
+
+
+@cache
+def keep_freed_memory() -> None:
+    """Stop glibc from handing large blocks back to the kernel, which must then zero them at every step."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        for setting in (trim_threshold, mmap_threshold):
+            ctypes.CDLL(None).mallopt(setting, 2**30)
+
+
+def place(model: Model, device: torch.device) -> Model:
+    keep_freed_memory()
+    return model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def to_device(array: np.ndarray, device: torch.device) -> Tensor:
+    """Copy without making the host wait for the GPU."""
+    tensor = torch.from_numpy(array)
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+
+
+@contextmanager
+def memory_advice() -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        if not isinstance(error, MemoryError | torch.OutOfMemoryError) and "allocate memory" not in str(error):
+            raise
+        raise SarpruneError(
+            "The device ran out of memory. Lower --batch, or choose a smaller --imgsz or --preset. Finished "
+            "stages and checkpoints are kept."
+        ) from error
+
+
+class Replayer:
+    """Calls a function of tensors: as a CUDA graph for each key and shape if asked to, else directly.
+
+    It has a stream of its own, so that several replayers fill a GPU together.
+    """
+
+    def __init__(self, device: torch.device, capture: bool) -> None:
+        self.stream = torch.cuda.Stream(device) if device.type == "cuda" else None
+        self.capture = capture and self.stream is not None
+        self.pool = torch.cuda.graph_pool_handle() if self.capture else None
+        self.calls: dict[Hashable, int] = {}
+        self.graphs: dict[Hashable, tuple[torch.cuda.CUDAGraph, list[Tensor], Tensor]] = {}
+
+    def on_stream(self) -> AbstractContextManager[Any]:
+        return torch.cuda.stream(self.stream) if self.stream else nullcontext()
+
+    def __call__(self, key: Hashable, function: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
+        """Use inside `on_stream`. The result is valid until the next call."""
+        key = (key, *(tensor.shape for tensor in inputs))
+        self.calls[key] = self.calls.get(key, 0) + 1
+        if not self.capture or self.calls[key] <= EAGER_CALLS:
+            return function(*inputs)
+        if key not in self.graphs:
+            graph, held = torch.cuda.CUDAGraph(), [tensor.clone() for tensor in inputs]
+            with torch.cuda.graph(graph, pool=self.pool, stream=self.stream):
+                self.graphs[key] = graph, held, function(*held)
+        graph, held, result = self.graphs[key]
+        for slot, tensor in zip(held, inputs, strict=True):
+            slot.copy_(tensor)
+        graph.replay()
+        return result
+
+
+def synchronize(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)

@@ -1,0 +1,177 @@
+"""The one training loop: for detectors, the PruningNet, sparsity training, races and fine-tuning."""
+
+import math
+import pickle
+import time
+from collections.abc import Callable, Hashable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from sarprune.console import progress
+from sarprune.files import atomic
+from sarprune.runtime.errors import SarpruneError
+from sarprune.training.device import Replayer, autocast, half_dtype, memory_advice, place, synchronize
+from sarprune.training.narrow_norm import folded_norms
+from sarprune.training.optimizers import build_optimizers
+from sarprune.training.ranks import rank, world_size
+from sarprune.training.recipe import Recipe
+from sarprune.training.task import Task
+
+REPORT_STEPS = 20
+CHECKPOINT_SECONDS = 45.0
+
+
+@torch.no_grad()
+def validate(model: nn.Module, task: Task, imgsz: int) -> float:
+    was_training = model.training
+    with autocast(task.device):
+        score = float(task.score(place(model, task.device).eval(), imgsz))
+    model.train(was_training)
+    return score
+
+
+class Trainer:
+    """One model's training, which `train` runs.
+
+    With `checkpoint`, it resumes from that file. `penalty` is added to the loss. `before_step` may
+    reconfigure the model for a step, and returns the input size and a key to whatever else changes the
+    computation. `validations` is how many scores go into `history`. A trainer that is `alone` does not
+    share its steps with other ranks.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        task: Task,
+        recipe: Recipe,
+        *,
+        imgsz: int | None = None,
+        seed: int = 0,
+        teacher: nn.Module | None = None,
+        penalty: Callable[[], Tensor] | None = None,
+        before_step: Callable[[int], tuple[int, Hashable]] | None = None,
+        checkpoint: Path | None = None,
+        validations: int = 0,
+        alone: bool = False,
+    ) -> None:
+        device = task.device
+        self.model, self.task, self.recipe = place(model, device).train(), task, recipe
+        self.imgsz, self.seed, self.checkpoint = imgsz or task.sizes[0], seed, checkpoint
+        self.teacher = place(teacher, device).eval() if teacher is not None and recipe.distill else None
+        self.penalty, self.before_step = penalty, before_step
+        self.validate_at = {recipe.steps * (index + 1) // validations for index in range(validations)}
+        self.rank, self.ranks = (0, 1) if alone else (rank(), world_size())
+        self.lr, self.loss_sum = torch.zeros((), device=device), torch.zeros((), device=device)
+        self.optimizers = build_optimizers(model, recipe, self.lr)
+        self.scaler = torch.amp.GradScaler(device.type, 1024.0, enabled=half_dtype(device.type) == torch.float16)
+        self.replay = Replayer(device, task.capturable and self.ranks == 1)
+        self.step, self.saved_at = 0, time.monotonic()
+        self.history: list[dict[str, float]] = []
+        if checkpoint and checkpoint.exists():
+            self.resume(checkpoint)
+        self.network: nn.Module = model
+        if self.ranks > 1:
+            self.network = DistributedDataParallel(model, find_unused_parameters=True, broadcast_buffers=False)
+
+    def learn(self, imgsz: int, *batch: Tensor) -> Tensor:
+        """The whole step, from raw batch to updated weights, with no wait for the device."""
+        inputs, targets = self.task.prepare(batch, imgsz)
+        with autocast(self.task.device):
+            outputs = self.network(inputs)
+            loss = self.task.loss(outputs, targets)
+            if self.teacher is not None:
+                with torch.no_grad():
+                    wanted = self.teacher(inputs)
+                loss = loss + self.recipe.distill * self.task.distill(outputs, wanted)
+        if self.penalty:
+            loss = loss + self.penalty()
+        self.scaler.scale(loss).backward()
+        for optimizer in self.optimizers:
+            self.scaler.unscale_(optimizer)
+            self.scaler.step(optimizer)
+            optimizer.zero_grad()
+        self.scaler.update()
+        return loss.detach()
+
+    def advance(self) -> None:
+        with self.replay.on_stream():
+            imgsz, key = self.before_step(self.step) if self.before_step else (self.imgsz, None)
+            seed = (self.seed << 40) + self.step * self.ranks + self.rank
+            batch = self.task.draw(seed, self.step / self.recipe.steps)
+            self.lr.fill_(self.recipe.rate(self.step))
+            self.loss_sum += self.replay((imgsz, key), lambda *held: self.learn(imgsz, *held), *batch)
+        self.step += 1
+
+    def report(self) -> None:
+        """Wait for the device, and record the steps since the last report."""
+        with self.replay.on_stream():
+            since = self.step - (self.history[-1]["step"] if self.history else 0)
+            entry = {"step": self.step, "loss": self.loss_sum.item() / since}
+            self.loss_sum.zero_()
+            if not math.isfinite(entry["loss"]):
+                raise SarpruneError(
+                    f"The loss became {entry['loss']} by step {self.step}. Lower `lr` (now {self.recipe.lr}) in a "
+                    "--config file, and check the labels with `sarprune data check`. Finished stages are kept."
+                )
+            if self.step in self.validate_at:
+                entry["score"] = validate(self.model, self.task, self.imgsz)
+            self.history.append(entry)
+            if self.checkpoint and self.rank == 0 and time.monotonic() - self.saved_at > CHECKPOINT_SECONDS:
+                self.save(self.checkpoint)
+
+    def due(self) -> bool:
+        return self.step % REPORT_STEPS == 0 or self.step == self.recipe.steps or self.step in self.validate_at
+
+    def stateful(self) -> list[Any]:
+        return [self.model, self.scaler, *self.optimizers]
+
+    def save(self, path: Path) -> None:
+        with atomic(path) as partial:
+            torch.save({"history": self.history, "states": [part.state_dict() for part in self.stateful()]}, partial)
+        self.saved_at = time.monotonic()
+
+    def resume(self, path: Path) -> None:
+        try:
+            saved = torch.load(path, map_location=self.task.device, weights_only=True)
+            self.history = saved["history"]
+            for part, state in zip(self.stateful(), saved["states"], strict=True):
+                if state:
+                    part.load_state_dict(state)
+        except (RuntimeError, ValueError, KeyError, EOFError, pickle.UnpicklingError) as error:
+            raise SarpruneError(f"{path} is damaged or from another model. Delete it to restart this stage.") from error
+        self.step = int(self.history[-1]["step"])
+        for optimizer in self.optimizers:
+            for group in optimizer.param_groups:
+                group.update(lr=self.lr, capturable=self.lr.is_cuda)
+
+
+def train(title: str, *trainers: Trainer) -> None:
+    """Run trainers to their ends. Several take turns, which on a GPU makes them overlap."""
+    if not trainers:
+        return
+    device = trainers[0].task.device
+
+    def done() -> int:
+        return sum(trainer.step for trainer in trainers)
+
+    with ExitStack() as stack:
+        stack.enter_context(memory_advice())
+        update = stack.enter_context(progress(title, sum(trainer.recipe.steps for trainer in trainers), done()))
+        for trainer in trainers:
+            stack.enter_context(folded_norms(trainer.model))
+        synchronize(device)
+        while running := [trainer for trainer in trainers if trainer.step < trainer.recipe.steps]:
+            for trainer in running:
+                trainer.advance()
+            for trainer in filter(Trainer.due, running):
+                trainer.report()
+            history = trainers[0].history
+            update(done(), f"loss {history[-1]['loss']:.3f}" if history else "")
+        synchronize(device)
+    for trainer in trainers:
+        trainer.model.eval()

@@ -1,0 +1,21 @@
+"""The settings of one training. This file needs no torch."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    steps: int
+    lr: float = 4e-3
+    """Peak learning rate. It rises over `warmup`, then falls linearly to almost nothing."""
+    weight_decay: float = 0.05
+    warmup: float = 0.05
+    """Share of the steps."""
+    optimizer: Literal["muon", "adamw", "sgd"] = "muon"
+    """`muon` serves dense convolutions, with AdamW for the rest. `sgd` has Nesterov momentum of 0.937."""
+    distill: float = 1.0
+    """Weight of the distillation loss, where there is a teacher."""
+
+    def rate(self, step: int) -> float:
+        return self.lr * min((step + 1) / max(1.0, self.warmup * self.steps), 1 - 0.99 * step / self.steps)
