@@ -37,7 +37,9 @@ def resizer(widths: Sequence[int], source: int, level: int, unit: Unit) -> nn.Mo
     if source == level:
         return nn.Identity()
     if source > level:
-        return nn.Sequential(unit(widths[source], widths[level], 1, 1), nn.Upsample(scale_factor=2 ** (source - level)))
+        return nn.Sequential(
+            unit(widths[source], widths[level], 1, 1), nn.Upsample(scale_factor=2 ** (source - level))
+        )
     pools = [nn.MaxPool2d(3, 2, 1) for _ in range(level - source - 1)]
     return nn.Sequential(*pools, unit(widths[source], widths[level], 3, 2))
 

@@ -70,7 +70,9 @@ class AnchorDetector(Detector):
 
     def flatten(self, maps: list[Tensor]) -> Tensor:
         """(batch, n, fields), ordered by level, row, column and anchor."""
-        return torch.cat([raw.permute(0, 2, 3, 1).reshape(len(raw), -1, self.fields) for raw in maps], 1).float()
+        return torch.cat(
+            [raw.permute(0, 2, 3, 1).reshape(len(raw), -1, self.fields) for raw in maps], 1
+        ).float()
 
     def priors(self, maps: list[Tensor]) -> Tensor:
         """(n, 5) in the order of `flatten`: each prediction's column, row, stride and anchor."""
@@ -123,7 +125,9 @@ class AnchorDetector(Detector):
         each = self.box_weight * (1 - overlap)
         if (classes := len(self.card.classes)) > 1:
             wanted = targets[:, :, None, :1] == torch.arange(classes, device=flat.device)
-            each = each + focal_loss(chosen[..., 5:], wanted.float().expand_as(chosen[..., 5:]), self.gamma).sum(-1)
+            each = each + focal_loss(
+                chosen[..., 5:], wanted.float().expand_as(chosen[..., 5:]), self.gamma
+            ).sum(-1)
         total = (each * positive).sum() + focal_loss(flat[..., 4], objectness, self.gamma).sum()
         return total / positive.sum().clamp(min=len(flat))
 

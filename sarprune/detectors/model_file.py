@@ -30,9 +30,14 @@ def checksum(state: dict[str, Tensor]) -> int:
 
 
 def write_tensors(path: Path, state: dict[str, Tensor], header: dict[str, Any]) -> None:
-    state = {name: tensor.detach().cpu().clone(memory_format=torch.contiguous_format) for name, tensor in state.items()}
+    state = {
+        name: tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
+        for name, tensor in state.items()
+    }
     with atomic(path) as partial:
-        save_file(state, partial, {"sarprune": json.dumps({"format": FORMAT, "crc32": checksum(state), **header})})
+        save_file(
+            state, partial, {"sarprune": json.dumps({"format": FORMAT, "crc32": checksum(state), **header})}
+        )
 
 
 @contextmanager
@@ -44,7 +49,9 @@ def reading(path: Path) -> Iterator[tuple[dict[str, Tensor], dict[str, Any]]]:
         with safe_open(path, "pt") as file:
             header = json.loads((file.metadata() or {})["sarprune"])
             if header["format"] > FORMAT:
-                raise SarpruneError(f"{path} has model format {header['format']}. Upgrade sarprune to open it.")
+                raise SarpruneError(
+                    f"{path} has model format {header['format']}. Upgrade sarprune to open it."
+                )
             state = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         if checksum(state) != header["crc32"]:
             raise ValueError("its weights do not match their checksum")

@@ -64,9 +64,12 @@ class Fpn(nn.Module):
     def __init__(self, narrow: list[int], wide: list[int], spp: bool) -> None:
         super().__init__()
         inputs = [wide[0] + narrow[0], wide[1] + narrow[1], wide[2]]
-        self.levels = nn.ModuleList(neck_level(*sizes, spp) for sizes in zip(inputs, narrow, wide, strict=True))
+        self.levels = nn.ModuleList(
+            neck_level(*sizes, spp) for sizes in zip(inputs, narrow, wide, strict=True)
+        )
         self.upward = nn.ModuleList(
-            nn.Sequential(ConvUnit(narrow[level + 1], narrow[level]), nn.Upsample(scale_factor=2)) for level in (0, 1)
+            nn.Sequential(ConvUnit(narrow[level + 1], narrow[level]), nn.Upsample(scale_factor=2))
+            for level in (0, 1)
         )
 
     def forward(self, features: list[Tensor]) -> list[Tensor]:

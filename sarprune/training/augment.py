@@ -70,13 +70,19 @@ def plan_mosaics(
     visible = np.diff(shown, axis=1).prod((1, 2)) > MIN_VISIBLE_SHARE * np.diff(whole, axis=1).prod((1, 2))
     shown = np.where(swapped[owner, None, None], shown[..., ::-1], shown)
     kept = np.column_stack([targets[:, 0], shown.reshape(-1, 4)])[visible]
-    return indices, windows.reshape(batch, 4, 8), np.split(kept, owner[visible].searchsorted(range(4, count, 4)))
+    return (
+        indices,
+        windows.reshape(batch, 4, 8),
+        np.split(kept, owner[visible].searchsorted(range(4, count, 4))),
+    )
 
 
 def paint(images: Tensor, windows: Tensor, imgsz: int) -> Tensor:
     """(batch * 4, channels, side, side) uint8 to (batch, channels, imgsz, imgsz) from 0 to 1."""
     batch, channels, side = len(windows), images.shape[1], images.shape[-1]
-    column = images.view(batch, 4, channels, side, side).transpose(1, 2).reshape(batch, channels, 4 * side, side)
+    column = (
+        images.view(batch, 4, channels, side, side).transpose(1, 2).reshape(batch, channels, 4 * side, side)
+    )
     steps = (torch.arange(imgsz, device=images.device) + 0.5) / imgsz
     right = (steps >= windows[:, 0, 4:5])[:, None]
     below = (steps >= windows[:, 0, 5:6])[:, :, None]

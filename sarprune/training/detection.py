@@ -37,7 +37,9 @@ class DetectionTask(Task):
     ) -> None:
         self.detector, self.card, self.batch, self.device = detector.to(device), detector.card, batch, device
         self.augmentation = augmentation or Augmentation()
-        self.sizes = tuple(dict.fromkeys(32 * round(self.card.imgsz * factor / 32) for factor in SIZE_FACTORS))
+        self.sizes = tuple(
+            dict.fromkeys(32 * round(self.card.imgsz * factor / 32) for factor in SIZE_FACTORS)
+        )
         self.store = ImageStore(train, self.card, self.card.imgsz, device, spill)
         self.val = val[:: -(-len(val) // MAX_VALIDATION_IMAGES)]
         self.held_val: dict[int, tuple[Tensor, Tensor]] = {}

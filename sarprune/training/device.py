@@ -71,7 +71,9 @@ def memory_advice() -> Iterator[None]:
     try:
         yield
     except (MemoryError, RuntimeError) as error:
-        if not isinstance(error, MemoryError | torch.OutOfMemoryError) and "allocate memory" not in str(error):
+        if not isinstance(error, MemoryError | torch.OutOfMemoryError) and "allocate memory" not in str(
+            error
+        ):
             raise
         raise SarpruneError(
             "The device ran out of memory. Lower --batch, or choose a smaller --imgsz or --preset. Finished "

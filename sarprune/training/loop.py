@@ -68,7 +68,9 @@ class Trainer:
         self.rank, self.ranks = (0, 1) if alone else (rank(), world_size())
         self.lr, self.loss_sum = torch.zeros((), device=device), torch.zeros((), device=device)
         self.optimizers = build_optimizers(model, recipe, self.lr)
-        self.scaler = torch.amp.GradScaler(device.type, 1024.0, enabled=half_dtype(device.type) == torch.float16)
+        self.scaler = torch.amp.GradScaler(
+            device.type, 1024.0, enabled=half_dtype(device.type) == torch.float16
+        )
         self.replay = Replayer(device, task.capturable and self.ranks == 1)
         self.step, self.saved_at = 0, time.monotonic()
         self.history: list[dict[str, float]] = []
@@ -76,7 +78,9 @@ class Trainer:
             self.resume(checkpoint)
         self.network: nn.Module = model
         if self.ranks > 1:
-            self.network = DistributedDataParallel(model, find_unused_parameters=True, broadcast_buffers=False)
+            self.network = DistributedDataParallel(
+                model, find_unused_parameters=True, broadcast_buffers=False
+            )
 
     def learn(self, imgsz: int, *batch: Tensor) -> Tensor:
         """The whole step, from raw batch to updated weights, with no wait for the device."""
@@ -125,14 +129,18 @@ class Trainer:
                 self.save(self.checkpoint)
 
     def due(self) -> bool:
-        return self.step % REPORT_STEPS == 0 or self.step == self.recipe.steps or self.step in self.validate_at
+        return (
+            self.step % REPORT_STEPS == 0 or self.step == self.recipe.steps or self.step in self.validate_at
+        )
 
     def stateful(self) -> list[Any]:
         return [self.model, self.scaler, *self.optimizers]
 
     def save(self, path: Path) -> None:
         with atomic(path) as partial:
-            torch.save({"history": self.history, "states": [part.state_dict() for part in self.stateful()]}, partial)
+            torch.save(
+                {"history": self.history, "states": [part.state_dict() for part in self.stateful()]}, partial
+            )
         self.saved_at = time.monotonic()
 
     def resume(self, path: Path) -> None:
@@ -143,7 +151,9 @@ class Trainer:
                 if state:
                     part.load_state_dict(state)
         except (RuntimeError, ValueError, KeyError, EOFError, pickle.UnpicklingError) as error:
-            raise SarpruneError(f"{path} is damaged or from another model. Delete it to restart this stage.") from error
+            raise SarpruneError(
+                f"{path} is damaged or from another model. Delete it to restart this stage."
+            ) from error
         self.step = int(self.history[-1]["step"])
         for optimizer in self.optimizers:
             for group in optimizer.param_groups:
@@ -161,7 +171,9 @@ def train(title: str, *trainers: Trainer) -> None:
 
     with ExitStack() as stack:
         stack.enter_context(memory_advice())
-        update = stack.enter_context(progress(title, sum(trainer.recipe.steps for trainer in trainers), done()))
+        update = stack.enter_context(
+            progress(title, sum(trainer.recipe.steps for trainer in trainers), done())
+        )
         for trainer in trainers:
             stack.enter_context(folded_norms(trainer.model))
         synchronize(device)

@@ -36,7 +36,9 @@ def suppress(candidates: Tensor, detections: int, kind: str) -> Tensor:
 def average_precision(found: Tensor, targets: Tensor, classes: int) -> Tensor:
     """AP over IoU 0.5 to 0.95, from `suppress`'s output and padded targets, as the area under each curve."""
     device = found.device
-    overlaps = iou(found[:, :, None, 1:5], targets[:, None, :, 1:]) * (found[:, :, None, 0] == targets[:, None, :, 0])
+    overlaps = iou(found[:, :, None, 1:5], targets[:, None, :, 1:]) * (
+        found[:, :, None, 0] == targets[:, None, :, 0]
+    )
     overlap, nearest = overlaps.max(-1)
     close = (overlap >= torch.linspace(0.5, 0.95, 10, device=device)[:, None, None]) & (found[..., 5] > 0)
     earlier_twin = (nearest[:, :, None] == nearest[:, None]).tril(-1)

@@ -43,7 +43,9 @@ class Muon(torch.optim.Optimizer):
         for weight in weights:
             rows, columns = as_matrix(weight).shape
             alike[max(rows - 1, 31).bit_length(), max(columns - 1, 511).bit_length()].append(weight)
-        super().__init__([{"params": group} for group in alike.values()], {"lr": lr, "weight_decay": weight_decay})
+        super().__init__(
+            [{"params": group} for group in alike.values()], {"lr": lr, "weight_decay": weight_decay}
+        )
         self.sizes = []
         for first, *rest in alike.values():
             shapes = torch.tensor([as_matrix(weight).shape for weight in (first, *rest)])
@@ -59,7 +61,9 @@ class Muon(torch.optim.Optimizer):
             momentum = self.state[weights[0]]["momentum"]
             stack = torch.zeros_like(momentum)
             matrices = [as_matrix(weight) for weight in weights]
-            slots = [slot[: len(matrix), : matrix.shape[1]] for slot, matrix in zip(stack, matrices, strict=True)]
+            slots = [
+                slot[: len(matrix), : matrix.shape[1]] for slot, matrix in zip(stack, matrices, strict=True)
+            ]
             for slot, weight in zip(slots, weights, strict=True):
                 if weight.grad is not None:
                     slot.copy_(as_matrix(weight.grad))

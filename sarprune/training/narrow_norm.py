@@ -37,7 +37,11 @@ def folded_forward(norm: nn.BatchNorm2d, x: Tensor) -> Tensor:
 
 @contextmanager
 def folded_norms(model: nn.Module) -> Iterator[None]:
-    norms = [m for m in model.modules() if type(m) is nn.BatchNorm2d and m.affine and m.track_running_stats and m.momentum]
+    norms = [
+        m
+        for m in model.modules()
+        if type(m) is nn.BatchNorm2d and m.affine and m.track_running_stats and m.momentum
+    ]
     for norm in norms:
         norm.forward = partial(folded_forward, norm)  # type: ignore[method-assign]
     try:

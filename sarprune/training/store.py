@@ -22,13 +22,20 @@ class ImageStore:
     """Decodes every image once. Past `MAX_HELD_BYTES` the pixels go to a temporary file in `spill`."""
 
     def __init__(
-        self, samples: list[Sample], card: ModelCard, imgsz: int, device: torch.device, spill: Path | None = None
+        self,
+        samples: list[Sample],
+        card: ModelCard,
+        imgsz: int,
+        device: torch.device,
+        spill: Path | None = None,
     ) -> None:
         self.device, self.shape = device, (card.channels, imgsz, imgsz)
         self.image_bytes = card.channels * imgsz**2
         streams = len(samples) * self.image_bytes > MAX_HELD_BYTES
         self.file = tempfile.TemporaryFile(dir=spill) if streams else None  # noqa: SIM115
-        self.pixels = torch.empty(0 if streams else len(samples), *self.shape, dtype=torch.uint8, device=device)
+        self.pixels = torch.empty(
+            0 if streams else len(samples), *self.shape, dtype=torch.uint8, device=device
+        )
         self.extents = np.zeros((len(samples), 2), np.float32)
         """Width and height of each picture inside its letterbox."""
         self.targets: list[np.ndarray] = []

@@ -42,7 +42,9 @@ class Task(ABC):
     def distill(self, outputs: Any, teacher_outputs: Any) -> Tensor:
         """By default, the squared error relative to the teacher's variance."""
         pairs = zip(tree_leaves(outputs), tree_leaves(teacher_outputs), strict=True)
-        errors = [F.mse_loss(ours.float(), theirs.float()) / (theirs.float().var() + 1e-6) for ours, theirs in pairs]
+        errors = [
+            F.mse_loss(ours.float(), theirs.float()) / (theirs.float().var() + 1e-6) for ours, theirs in pairs
+        ]
         return torch.stack(errors).mean()
 
     @abstractmethod
@@ -79,7 +81,9 @@ class ModuleTask(Task):
             self._epoch = iter(self._batches)
             batch = next(self._epoch, None)
         if batch is None:
-            raise SarpruneError("`batches` is empty or used up. Pass a list or a DataLoader, not a generator.")
+            raise SarpruneError(
+                "`batches` is empty or used up. Pass a list or a DataLoader, not a generator."
+            )
         return tuple(tensor.to(self.device) for tensor in batch)
 
     def loss(self, outputs: Any, targets: Tensor) -> Tensor:

@@ -1,0 +1,72 @@
+"""Which widths are allowed, and fitting them to a budget by bisection."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from sarprune.prune.space import ChannelSpace, Encoding
+
+Fits = Callable[[Encoding], bool]
+"""Whether an encoding is within the budget."""
+
+BISECTIONS = 13
+SCALE_RANGE = 8.0
+
+
+class Ladder:
+    """The widths that each group may take, up to its cap.
+
+    Without `alignment` they are 2, 4, 6, 8, 12, 16, 20, 24 and then multiples of 8: coarser steps would
+    leave narrow networks nothing to search. With it, they are its multiples, and 4, 8 and 16 below it.
+    """
+
+    def __init__(
+        self, space: ChannelSpace, alignment: int | None = None, caps: np.ndarray | None = None
+    ) -> None:
+        self.space = space
+        self.caps = space.widths if caps is None else np.minimum(caps, space.widths)
+        step = alignment or 8
+        narrow = [width for width in (4, 8, 16) if width < step] if alignment else [2, 4, 6, 12, 20]
+        self.rungs = np.union1d(narrow, np.arange(step, space.widths.max() + 2 * step, step)).astype(int)
+        self.floors = np.minimum(self.caps, np.where(space.widths > 16, 4, self.rungs[0]))
+
+    def snap(self, widths: np.ndarray) -> tuple[int, ...]:
+        """The nearest allowed widths."""
+        nearest = self.rungs[np.searchsorted(np.sqrt(self.rungs[1:] * self.rungs[:-1]), widths)]
+        return tuple(np.where(widths >= self.caps, self.caps, nearest.clip(self.floors, self.caps)).tolist())
+
+    def scaled(self, shape: Encoding, log_shares: np.ndarray | float) -> Encoding:
+        """`shape` with each group at that share of its base width.
+
+        The groups of dropped blocks go to their floors, so that one network has one encoding.
+        """
+        gone = [group.block is not None and not shape.blocks[group.block] for group in self.space.groups]
+        return replace(shape, widths=self.snap(np.where(gone, 0, self.space.widths * np.exp(log_shares))))
+
+    def widest(self, shape: Encoding, log_shares: np.ndarray, fits: Fits) -> Encoding | None:
+        """Scale all widths together, as far as the budget allows."""
+        return largest(
+            lambda x: self.scaled(shape, log_shares - log_shares.mean() + SCALE_RANGE * (1.5 * x - 1)), fits
+        )
+
+    def uniform(self, fits: Fits, shape: Encoding | None = None) -> Encoding | None:
+        """Every group narrowed by the same share, as nearly as the ladder allows."""
+        # The tilt lets equal groups step up one by one, early ones first, so no budget is left unused.
+        return self.widest(shape or self.space.full, np.linspace(0.05, 0, len(self.caps)), fits)
+
+
+def largest(
+    encoding_at: Callable[[float], Encoding], fits: Fits, bisections: int = BISECTIONS
+) -> Encoding | None:
+    """The last encoding that fits, of a series that grows as its argument goes from 0 to 1."""
+    low, high, best = 0.0, 1.0, encoding_at(0.0)
+    if not fits(best):
+        return None
+    for _ in range(bisections):
+        middle = (low + high) / 2
+        if fits(encoding := encoding_at(middle)):
+            low, best = middle, encoding
+        else:
+            high = middle
+    return best
