@@ -1,18 +1,16 @@
 """Adaptively spatial feature fusion (Liu et al. 2019).
 
 Each map's weight comes from one 1x1 convolution, as in the meta channel pruning paper's section 2.3.3.
+With `joint`, it reads all three maps, as in the LMSD-YOLO paper's Equation 7.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sarprune.detectors.blocks import ConvUnit
-
-Unit = Callable[[int, int, int, int], nn.Module]
-"""Builds a layer from its inputs, outputs, kernel and stride."""
+from sarprune.detectors.blocks import ConvUnit, Unit
 
 
 class FusionWeights(nn.Module):
@@ -20,16 +18,23 @@ class FusionWeights(nn.Module):
 
     prune_broadcast = True
 
-    def __init__(self, width: int, maps: int, pooled: bool) -> None:
+    def __init__(self, width: int, maps: int, pooled: bool, joint: bool) -> None:
         super().__init__()
-        self.logits = nn.ModuleList(nn.Conv2d(width, 1, 1) for _ in range(maps))
-        self.pooled = pooled
+        self.logits = nn.ModuleList(nn.Conv2d(width, maps if joint else 1, 1) for _ in range(maps))
+        self.pooled, self.joint = pooled, joint
 
     def forward(self, maps: list[Tensor]) -> Tensor:
-        logits = torch.cat([layer(x) for layer, x in zip(self.logits, maps, strict=True)], 1)
+        parts = [layer(x) for layer, x in zip(self.logits, maps, strict=True)]
+        logits = sum(parts[1:], parts[0]) if self.joint else torch.cat(parts, 1)
         if self.pooled:
             logits = F.adaptive_max_pool2d(logits, 1)
         return logits.softmax(1).to(logits.dtype)
+
+
+def weighted_sum(maps: list[Tensor], shares: Tensor) -> Tensor:
+    """`shares` has one channel for each map."""
+    first, *rest = (x * share for x, share in zip(maps, shares.split(1, 1), strict=True))
+    return sum(rest, first)
 
 
 def resizer(widths: Sequence[int], source: int, level: int, unit: Unit) -> nn.Module:
@@ -47,12 +52,19 @@ def resizer(widths: Sequence[int], source: int, level: int, unit: Unit) -> nn.Mo
 class Asff(nn.Module):
     """One level's weighted sum of all levels."""
 
-    def __init__(self, widths: Sequence[int], level: int, pooled: bool, unit: Unit = ConvUnit) -> None:
+    def __init__(
+        self,
+        widths: Sequence[int],
+        level: int,
+        *,
+        pooled: bool = False,
+        joint: bool = False,
+        unit: Unit = ConvUnit,
+    ) -> None:
         super().__init__()
         self.resize = nn.ModuleList(resizer(widths, source, level, unit) for source in range(len(widths)))
-        self.weights = FusionWeights(widths[level], len(widths), pooled)
+        self.weights = FusionWeights(widths[level], len(widths), pooled, joint)
 
     def forward(self, levels: list[Tensor]) -> Tensor:
         maps = [resize(x) for resize, x in zip(self.resize, levels, strict=True)]
-        first, *rest = (x * share for x, share in zip(maps, self.weights(maps).split(1, 1), strict=True))
-        return sum(rest, first)
+        return weighted_sum(maps, self.weights(maps))

@@ -1,28 +1,63 @@
-"""Darknet's building blocks."""
+"""Building blocks that the detectors share."""
+
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 
+Activation = Callable[[int], nn.Module]
+"""Builds an activation for so many channels."""
+Unit = Callable[[int, int, int, int], nn.Module]
+"""Builds a layer from its inputs, outputs, kernel and stride."""
+
+
+def leaky_relu(_width: int) -> nn.Module:
+    return nn.LeakyReLU(0.1)
+
 
 class ConvUnit(nn.Sequential):
-    """Convolution, BatchNorm and leaky ReLU: the papers' CBL."""
+    """Convolution, BatchNorm and activation. With its defaults it is the papers' CBL."""
 
-    def __init__(self, inputs: int, outputs: int, kernel: int = 1, stride: int = 1) -> None:
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        kernel: int = 1,
+        stride: int = 1,
+        *,
+        groups: int = 1,
+        activation: Activation = leaky_relu,
+    ) -> None:
         super().__init__()
-        self.conv = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
+        self.conv = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=False)
         self.norm = nn.BatchNorm2d(outputs)
-        self.activation = nn.LeakyReLU(0.1)
+        self.activation = activation(outputs)
+
+
+class SeparableUnit(nn.Sequential):
+    """Depthwise separable convolution, BatchNorm and activation. With ACON it is LMSD-YOLO's DBA.
+
+    A 1x1 depthwise filter would only scale what the pointwise one reads, so it is left out.
+    """
+
+    def __init__(self, inputs: int, outputs: int, kernel: int, stride: int, activation: Activation) -> None:
+        super().__init__()
+        if kernel > 1:
+            self.depthwise = nn.Conv2d(inputs, inputs, kernel, stride, kernel // 2, groups=inputs, bias=False)
+        self.conv = nn.Conv2d(inputs, outputs, 1, bias=False)
+        self.norm = nn.BatchNorm2d(outputs)
+        self.activation = activation(outputs)
 
 
 class Residual(nn.Module):
     prune_optional = True
 
-    def __init__(self, width: int, hidden: int) -> None:
+    def __init__(self, width: int, hidden: int, unit: Unit = ConvUnit) -> None:
         super().__init__()
-        self.reduce = ConvUnit(width, hidden)
-        self.expand = ConvUnit(hidden, width, 3)
+        self.reduce = unit(width, hidden, 1, 1)
+        self.expand = unit(hidden, width, 3, 1)
         # A quiet branch lets a deep stack train quickly, and makes it easier to drop.
-        nn.init.constant_(self.expand.norm.weight, 0.3)
+        nn.init.constant_(self.expand.get_parameter("norm.weight"), 0.3)
 
     def forward(self, x: Tensor) -> Tensor:
         return x + self.expand(self.reduce(x))

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 EPSILON = 1e-7
+SIOU_SHAPE_POWER = 4
 
 
 def sizes(boxes: Tensor) -> Tensor:
@@ -50,5 +51,17 @@ def ciou(a: Tensor, b: Tensor) -> Tensor:
     return overlap - centre_penalty(a, b) - weight * aspect
 
 
-BOX_MEASURES = {"ciou": ciou}
+def siou(a: Tensor, b: Tensor) -> Tensor:
+    """IoU less SIoU's distance and shape costs (Gevorgyan 2022): the LMSD-YOLO paper's Equations 11 to 24."""
+    offset = centres(a) - centres(b)
+    # Equation 14 equals the sine of twice the angle. With no arcsine and no root, its gradient is finite.
+    angle = 2 * area(offset.abs()) / (offset.square().sum(-1) + EPSILON)
+    rho = (offset / (enclosing_sizes(a, b) + EPSILON)).square()
+    distance = 1 - ((angle[..., None] - 2) * rho).exp()
+    omega = (sizes(a) - sizes(b)).abs() / (torch.maximum(sizes(a), sizes(b)) + EPSILON)
+    shape = (1 - (-omega).exp()).pow(SIOU_SHAPE_POWER)
+    return iou(a, b) - (distance + shape).sum(-1) / 2
+
+
+BOX_MEASURES = {"ciou": ciou, "siou": siou}
 """The box loss is one minus the measure."""

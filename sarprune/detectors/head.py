@@ -22,7 +22,7 @@ OBJECTNESS_PRIOR_LOGIT = -6.0
 
 @dataclass(frozen=True, kw_only=True)
 class HeadConfig:
-    box_loss: Literal["ciou"] = "ciou"
+    box_loss: Literal["ciou", "siou"] = "ciou"
     box_weight: float = 4.0
     """Weight of the box loss, against 1 for objectness and for classes."""
     focal: bool = True

@@ -10,6 +10,7 @@ from sarprune.card import ModelCard
 from sarprune.detectors.asff import Asff
 from sarprune.detectors.blocks import ConvUnit, Residual, Spp
 from sarprune.detectors.head import AnchorDetector, HeadConfig
+from sarprune.detectors.pvt import PvtNeck
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +21,8 @@ class Yolov3Config(HeadConfig):
     """Residual blocks at strides 2 to 32."""
     stem_stride: Literal[1, 2] = 1
     """At 2, one strided convolution replaces Darknet's first two."""
+    neck: Literal["fpn", "pvt"] = "fpn"
+    """YOLOv3's feature pyramid, or a pyramid vision transformer."""
     spp: bool = True
     asff: Literal["off", "pixel", "pooled"] = "pixel"
     """Fusion weights for each pixel, or one for each map after a global max-pool."""
@@ -89,9 +92,13 @@ class ImprovedYolov3(AnchorDetector):
         narrow = [config.channels(width) for width in (128, 256, 512)]
         wide = [config.channels(width) for width in (256, 512, 1024)]
         self.backbone = Darknet(config, card.channels)
-        self.neck = Fpn(narrow, wide, config.spp)
+        self.neck = (
+            Fpn(narrow, wide, config.spp) if config.neck == "fpn" else PvtNeck(wide, narrow, config.spp)
+        )
         fused_levels = range(0 if config.asff == "off" else 3)
-        self.fusion = nn.ModuleList(Asff(narrow, level, config.asff == "pooled") for level in fused_levels)
+        self.fusion = nn.ModuleList(
+            Asff(narrow, level, pooled=config.asff == "pooled") for level in fused_levels
+        )
         self.heads = nn.ModuleList(
             nn.Sequential(ConvUnit(inputs, width, 3), self.prediction_layer(width))
             for inputs, width in zip(narrow, wide, strict=True)
