@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from sarprune.detectors.blocks import GlobalMean
+
 REDUCTION = 16
 
 
@@ -35,8 +37,9 @@ class MetaAcon(nn.Module):
         super().__init__()
         self.p1, self.p2 = per_channel(width, 2.0), per_channel(width, 0.0)
         hidden = min(width, max(REDUCTION, width // REDUCTION))
+        self.mean = GlobalMean()
         self.squeeze, self.expand = nn.Conv2d(width, hidden, 1), nn.Conv2d(hidden, width, 1)
 
     def forward(self, x: Tensor) -> Tensor:
-        beta = self.expand(self.squeeze(x.mean((2, 3), keepdim=True))).sigmoid()
+        beta = self.expand(self.squeeze(self.mean(x))).sigmoid()
         return acon(x, self.p1, self.p2, beta)

@@ -1,6 +1,7 @@
 """Building blocks that the detectors share."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +16,46 @@ def leaky_relu(_width: int) -> nn.Module:
     return nn.LeakyReLU(0.1)
 
 
+class LeanMean(torch.autograd.Function):
+    """A spatial mean whose gradient is a broadcast view.
+
+    The built-in one writes a full-size, channels-first gradient, which slows every kernel behind it.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        ctx.shape = x.shape
+        return x.mean((2, 3), keepdim=True)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        return (gradient / ctx.shape[2:].numel()).expand(ctx.shape)
+
+
+class GlobalMean(nn.Module):
+    """(batch, channels, rows, columns) to (batch, channels, 1, 1)."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return LeanMean.apply(x) if self.training else x.mean((2, 3), keepdim=True)
+
+
+class Depthwise(nn.Conv2d):
+    def __init__(self, width: int, kernel: int, stride: int) -> None:
+        super().__init__(width, width, kernel, stride, kernel // 2, groups=width, bias=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        # On a CPU, the bfloat16 gradient of a strided or 5x5 filter is up to 50 times slower than float32's.
+        if (
+            self.training
+            and x.is_cpu
+            and x.dtype == torch.bfloat16
+            and self.stride + self.kernel_size != (1, 1, 3, 3)
+        ):
+            with torch.autocast("cpu", enabled=False):
+                return super().forward(x.float()).bfloat16()
+        return super().forward(x)
+
+
 class ConvUnit(nn.Sequential):
     """Convolution, BatchNorm and activation. With its defaults it is the papers' CBL."""
 
@@ -25,11 +66,15 @@ class ConvUnit(nn.Sequential):
         kernel: int = 1,
         stride: int = 1,
         *,
-        groups: int = 1,
+        depthwise: bool = False,
         activation: Activation = leaky_relu,
     ) -> None:
         super().__init__()
-        self.conv = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=False)
+        self.conv = (
+            Depthwise(inputs, kernel, stride)
+            if depthwise
+            else nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
+        )
         self.norm = nn.BatchNorm2d(outputs)
         self.activation = activation(outputs)
 
@@ -43,7 +88,7 @@ class SeparableUnit(nn.Sequential):
     def __init__(self, inputs: int, outputs: int, kernel: int, stride: int, activation: Activation) -> None:
         super().__init__()
         if kernel > 1:
-            self.depthwise = nn.Conv2d(inputs, inputs, kernel, stride, kernel // 2, groups=inputs, bias=False)
+            self.depthwise = Depthwise(inputs, kernel, stride)
         self.conv = nn.Conv2d(inputs, outputs, 1, bias=False)
         self.norm = nn.BatchNorm2d(outputs)
         self.activation = activation(outputs)

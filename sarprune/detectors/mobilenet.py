@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from sarprune.detectors.blocks import Activation, ConvUnit
+from sarprune.detectors.blocks import Activation, ConvUnit, GlobalMean
 
 
 class Row(NamedTuple):
@@ -41,12 +41,13 @@ class SqueezeExcite(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         hidden = 8 * max(1, round(width / 32))
+        self.mean = GlobalMean()
         self.gate = nn.Sequential(
             nn.Conv2d(width, hidden, 1), nn.ReLU(), nn.Conv2d(hidden, width, 1), nn.Hardsigmoid()
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        return x * self.gate(x.mean((2, 3), keepdim=True))
+        return x * self.gate(self.mean(x))
 
 
 class MobileNeck(nn.Sequential):
@@ -57,7 +58,7 @@ class MobileNeck(nn.Sequential):
         if inputs != row.hidden:
             self.expand = ConvUnit(inputs, row.hidden, activation=activation)
         self.depthwise = ConvUnit(
-            row.hidden, row.hidden, row.kernel, row.stride, groups=row.hidden, activation=activation
+            row.hidden, row.hidden, row.kernel, row.stride, depthwise=True, activation=activation
         )
         if row.se:
             self.se = SqueezeExcite(row.hidden)

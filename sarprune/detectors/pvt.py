@@ -58,7 +58,7 @@ class FeedForward(nn.Module):
         super().__init__()
         hidden = EXPANSION * width
         self.expand = nn.Conv2d(width, hidden, 1, bias=False)
-        self.position = ConvUnit(hidden, hidden, 3, groups=hidden)
+        self.position = ConvUnit(hidden, hidden, 3, depthwise=True)
         self.project = quiet_projection(hidden, width)
 
     def forward(self, x: Tensor) -> Tensor:
