@@ -16,6 +16,10 @@ from sarprune.files import atomic
 from sarprune.runtime.errors import SarpruneError
 
 
+def example_input(card: ModelCard) -> Tensor:
+    return torch.zeros(1, card.channels, card.imgsz, card.imgsz)
+
+
 def to_onnx(
     module: nn.Module,
     example: Tensor,

@@ -1,6 +1,7 @@
 """What each target can run. A new board is one entry in `TARGETS`."""
 
 from dataclasses import dataclass
+from importlib.util import find_spec
 
 from sarprune.runtime.errors import SarpruneError
 
@@ -86,3 +87,8 @@ def get_target(name: str, jetpack: str | None = None) -> Target:
     raise SarpruneError(
         f"There is no JetPack {jetpack} target for {name}. Choose --jetpack from: {versions}."
     )
+
+
+def has_tensorrt() -> bool:
+    """Whether the `tensorrt` extra is installed here."""
+    return all(find_spec(name) for name in ("tensorrt", "pycuda"))

@@ -10,6 +10,7 @@ CONF = 0.25
 IOU = 0.45
 MAX_CANDIDATES = 1000
 MAX_DETECTIONS = 300
+NMS_BLOCK = 48
 
 Network = Callable[[np.ndarray], List[np.ndarray]]
 """From a (batch, channels, side, side) float32 input to the raw maps, finest first."""
@@ -98,28 +99,41 @@ def decode(maps: Sequence[np.ndarray], card: Dict[str, Any], conf: float) -> Det
     return Detections(boxes[keep].astype(np.float32), scores[keep], labels[keep])
 
 
-def nms(found: Detections, threshold: float, kind: str) -> Detections:
-    """Greedy suppression within each class, best first.
+def overlaps(first: np.ndarray, second: np.ndarray, kind: str) -> np.ndarray:
+    """The (n, m) IoU of (n, 4) boxes with (m, 4).
 
     `diou` takes the squared distance between two centres, over the enclosing box's squared diagonal,
     off their IoU (Zheng et al. 2020), which spares ships that lie side by side.
     """
-    order = np.argsort(-found.scores, kind="mergesort")[:MAX_CANDIDATES]
-    low, high, labels = found.boxes[order, :2], found.boxes[order, 2:], found.labels[order]
-    areas, centres = (high - low).prod(1), (low + high) / 2
-    alive = np.ones(len(order), bool)
-    keep = []
-    while alive.any() and len(keep) < MAX_DETECTIONS:
-        best = int(alive.argmax())
-        keep.append(order[best])
-        shared = np.maximum(np.minimum(high, high[best]) - np.maximum(low, low[best]), 0).prod(1)
-        overlap = shared / (areas + areas[best] - shared + 1e-9)
-        if kind == "diou":
-            diagonal = ((np.maximum(high, high[best]) - np.minimum(low, low[best])) ** 2).sum(1)
-            overlap -= ((centres - centres[best]) ** 2).sum(1) / (diagonal + 1e-9)
-        alive &= (overlap <= threshold) | (labels != labels[best])
-        alive[best] = False
-    return Detections(found.boxes[keep], found.scores[keep], found.labels[keep])
+    ours, theirs = first.T.copy()[:, :, None], second.T.copy()[:, None]
+    sizes, other_sizes = ours[2:] - ours[:2], theirs[2:] - theirs[:2]
+    inner = np.minimum(ours[2:], theirs[2:]) - np.maximum(ours[:2], theirs[:2])
+    shared = np.maximum(inner[0], 0) * np.maximum(inner[1], 0)
+    iou = shared / (sizes[0] * sizes[1] + other_sizes[0] * other_sizes[1] - shared + 1e-9)
+    if kind != "diou":
+        return iou
+    outer = (sizes + other_sizes - inner) ** 2
+    apart = ((ours[:2] + sizes / 2) - (theirs[:2] + other_sizes / 2)) ** 2
+    return iou - (apart[0] + apart[1]) / (outer[0] + outer[1] + 1e-9)
+
+
+def nms(found: Detections, threshold: float, kind: str) -> Detections:
+    """Greedy suppression within each class, best first, by `overlaps` of `kind`."""
+    waiting = np.argsort(-found.scores, kind="mergesort")[:MAX_CANDIDATES]
+    keep: List[int] = []
+    # One matrix for a block of the best costs far fewer numpy calls than one row for each box.
+    while len(waiting) and len(keep) < MAX_DETECTIONS:
+        boxes, labels = found.boxes[waiting], found.labels[waiting]
+        spared = overlaps(boxes[:NMS_BLOCK], boxes, kind) <= threshold
+        spared |= labels[:NMS_BLOCK, None] != labels
+        alive = np.ones(len(waiting), bool)
+        for index in range(len(spared)):
+            if alive[index]:
+                keep.append(waiting[index])
+                alive &= spared[index]
+        waiting = waiting[NMS_BLOCK:][alive[NMS_BLOCK:]]
+    kept = np.array(keep[:MAX_DETECTIONS], np.intp)
+    return Detections(found.boxes[kept], found.scores[kept], found.labels[kept])
 
 
 def finish(
@@ -130,7 +144,7 @@ def finish(
     conf: float,
     iou: float,
 ) -> Detections:
-    """One image's raw maps as final detections, inside the (height, width, ...) image that was letterboxed."""
+    """One image's raw maps as detections in the letterboxed image's own (height, width, ...) `shape`."""
     found = nms(decode(maps, card, conf), iou, card["nms"])
     boxes = np.minimum(np.maximum(found.boxes / factors, 0), np.array([shape[1], shape[0]] * 2, np.float32))
     # A box that lay wholly in the padding has nothing left.

@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Any, List, Optional, Union
+from typing import Any, Callable, List, Optional, Union
 
 import numpy as np
 
@@ -38,9 +38,16 @@ class Session:
         except Exception as error:  # Its errors share no narrower base class.
             name = "The exported model" if isinstance(model, bytes) else model
             raise SarpruneError(
-                f"{name} is not an ONNX model that ONNX Runtime can load ({error}). Export it with `sarprune deploy`."
+                f"{name} does not load in ONNX Runtime ({error}). Export it with `sarprune deploy`."
             ) from None
         self.input = self.session.get_inputs()[0].name
+        self.platform = {
+            "runtime": f"ONNX Runtime {onnxruntime.__version__}",
+            "threads": options.intra_op_num_threads,
+        }
 
     def __call__(self, batch: np.ndarray) -> List[np.ndarray]:
         return self.session.run(None, {self.input: batch})
+
+    def alone(self, batch: np.ndarray) -> Callable[[], Any]:
+        return lambda: self(batch)

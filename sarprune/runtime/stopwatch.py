@@ -1,11 +1,31 @@
-"""Timing a call."""
+"""Timing a network, alone and end to end."""
 
 import time
-from typing import Any, Callable, Dict
+from typing import TYPE_CHECKING, Any, Callable, Dict, List
 
 import numpy as np
 
+from .machine import describe
+from .processing import CONF, IOU, detect, letterbox, to_input
+
+if TYPE_CHECKING:
+    from typing import Protocol
+else:
+    Protocol = object
+
 MIN_RUNS = 5
+
+
+class Backend(Protocol):
+    """A `Network` that can be timed."""
+
+    platform: Dict[str, Any]
+    """The runtime and what it runs on."""
+
+    def __call__(self, batch: np.ndarray) -> List[np.ndarray]: ...
+
+    def alone(self, batch: np.ndarray) -> Callable[[], Any]:
+        """A call that runs the network on `batch` and waits for it, with no copy to or from a GPU."""
 
 
 def time_calls(call: Callable[[], Any], seconds: float) -> np.ndarray:
@@ -31,4 +51,16 @@ def summarise(times_ms: np.ndarray, prefix: str = "") -> Dict[str, Any]:
         prefix + "p99_ms": float(np.percentile(times_ms, 99)),
         prefix + "fps": float(1000 / times_ms.mean()),
         prefix + "runs": len(times_ms),
+    }
+
+
+def benchmark(network: Backend, image: np.ndarray, card: Dict[str, Any], seconds: float) -> Dict[str, Any]:
+    """Time the network alone, then the whole way from (height, width, channels) uint8 to detections."""
+    batch = to_input(letterbox(image, card["imgsz"])[0][None])
+    return {
+        **summarise(time_calls(network.alone(batch), seconds)),
+        **summarise(time_calls(lambda: detect(network, image, card, CONF, IOU), seconds), "end_to_end_"),
+        "imgsz": card["imgsz"],
+        **network.platform,
+        **describe(),
     }

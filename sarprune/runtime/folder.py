@@ -1,0 +1,170 @@
+"""A bundle on disk: its manifest, its cached engine and its results."""
+
+import hashlib
+import json
+import os
+import sys
+import time
+from pathlib import Path
+from typing import Any, Dict, Optional
+
+import numpy as np
+
+from . import engine
+from .builder import build_engine, has_precision_flags
+from .errors import SarpruneError
+from .session import Session
+from .stopwatch import Backend
+from .verify import Reference, compare, explain
+
+MANIFEST, MODEL, REFERENCE, PROBES = "manifest.json", "model.onnx", "reference.npz", "probes.zip"
+ENGINE, ENGINE_KEY, RESULTS = "model.engine", "model.engine.json", "results"
+
+
+def sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def checksum(manifest: Dict[str, Any]) -> str:
+    return sha256(json.dumps({**manifest, "checksum": None}, sort_keys=True).encode())
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+def write(path: Path, content: bytes) -> None:
+    """Boards lose power, so the file is on the disk before it takes its name."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".partial-{os.getpid()}-{path.name}")
+    with partial.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(path)
+
+
+def write_json(path: Path, value: Any) -> None:
+    write(path, json.dumps(value, indent=1).encode() + b"\n")
+
+
+def read_object(path: Path) -> Dict[str, Any]:
+    """A file's JSON object. Empty if the file is missing or holds anything else."""
+    try:
+        value = json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        return {}
+    return value if isinstance(value, dict) else {}
+
+
+class Bundle:
+    """Opening one checks every file in it against its hash."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.manifest = path, read_object(path / MANIFEST)
+        if self.manifest.get("checksum") != checksum(self.manifest):
+            raise self.damaged(MANIFEST)
+        for name, digest in self.manifest["files"].items():
+            if not (path / name).is_file() or sha256((path / name).read_bytes()) != digest:
+                raise self.damaged(name)
+        self.card, self.model_sha256 = self.manifest["card"], self.manifest["files"][MODEL]
+        self.on_gpu = self.manifest["runtime"] == "tensorrt"
+
+    def damaged(self, name: str) -> SarpruneError:
+        fault = "has changed" if (self.path / name).exists() else "is missing"
+        return SarpruneError(
+            f"The bundle is damaged: {self.path / name} {fault}. "
+            "Copy the whole folder again, or write it anew with `sarprune deploy`."
+        )
+
+    @property
+    def precision(self) -> str:
+        """What it runs in here. TensorRT 11 has no flag that would take an FP32 graph to FP16."""
+        if self.manifest["precision"] == "fp16" and not self.manifest["typed"] and not has_precision_flags():
+            return "fp32"
+        return self.manifest["precision"]
+
+    def reference(self) -> Reference:
+        with np.load(str(self.path / REFERENCE)) as arrays:
+            levels = range(len(arrays.files) - 1)
+            return Reference(arrays["images"], [arrays[f"output{level}"] for level in levels])
+
+    def engine_key(self, plan: bytes) -> Dict[str, str]:
+        return {
+            **engine.platform(),
+            "model": self.model_sha256,
+            "precision": self.precision,
+            "file": sha256(plan),
+        }
+
+    def staleness(self, plan: bytes) -> Optional[str]:
+        """Why the cached engine cannot be used, if it cannot."""
+        built, now = read_object(self.path / ENGINE_KEY), self.engine_key(plan)
+        if built.get("file") != now["file"]:
+            return "it is not the file that was built"
+        if built.get("model") != now["model"]:
+            return f"it was built from another {MODEL}"
+        changes = [
+            f"it was built for {built.get(key)}, not {now[key]}" for key in now if built.get(key) != now[key]
+        ]
+        return "; ".join(changes) or None
+
+    def build(self, force: bool = False) -> Dict[str, Any]:
+        """Build the engine, unless the cached one is good."""
+        if not self.on_gpu:
+            return Session(self.path / MODEL).platform
+        path, platform, start = self.path / ENGINE, engine.platform(), time.perf_counter()
+        if self.precision != self.manifest["precision"]:
+            say(f"{platform['runtime']} builds this bundle in FP32. For FP16, deploy with --target cuda.")
+        cached = not force and path.is_file() and not self.staleness(path.read_bytes())
+        if not cached:
+            say(
+                f"Building the {self.precision} engine with {platform['runtime']}. On a Jetson this takes minutes."
+            )
+            plan = build_engine((self.path / MODEL).read_bytes(), self.precision, str(self.path / MODEL))
+            write(path, plan)
+            write_json(self.path / ENGINE_KEY, self.engine_key(plan))
+        return {**platform, "engine": str(path), "cached": cached, "seconds": time.perf_counter() - start}
+
+    def load(self) -> Backend:
+        """The network, unchecked. A missing engine is built first."""
+        if not self.on_gpu:
+            return Session(self.path / MODEL)
+        path = self.path / ENGINE
+        if not path.is_file():
+            self.build()
+        plan = path.read_bytes()
+        reason = self.staleness(plan)
+        if reason:
+            raise SarpruneError(f"{path} is stale: {reason}. Run `python3 run.py build` in its folder.")
+        return engine.Engine(plan, str(path))
+
+    def check(self, network: Backend) -> Dict[str, Any]:
+        return compare(network, self.reference(), self.card, self.manifest["precision"])
+
+    def require(self, check: Dict[str, Any]) -> None:
+        if not check["passed"]:
+            remedy = "Run `python3 run.py build --force`" if self.on_gpu else "Upgrade onnxruntime"
+            raise SarpruneError(
+                f"Verification failed for {self.path / (ENGINE if self.on_gpu else MODEL)}: {explain(check)}. "
+                f"{remedy}. If it fails again, deploy with a higher --precision."
+            )
+
+    def verified(self) -> Backend:
+        """The network, once it has reproduced the reference outputs."""
+        network = self.load()
+        self.require(self.check(network))
+        return network
+
+    def record(self, name: str, result: Dict[str, Any]) -> Dict[str, Any]:
+        """Save a command's result as results/NAME.json, with what it is a result of."""
+        stamped = {
+            "command": name,
+            "target": self.manifest["target"],
+            "precision": self.precision,
+            "simulated": self.card["simulated"],
+            "model_sha256": self.model_sha256,
+            **result,
+        }
+        write_json(self.path / RESULTS / f"{name}.json", stamped)
+        return stamped

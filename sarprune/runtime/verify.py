@@ -1,0 +1,67 @@
+"""Checking a network against reference outputs."""
+
+from typing import Any, Dict, List, NamedTuple, Sequence
+
+import numpy as np
+
+from .processing import IOU, Detections, Network, decode, nms, overlaps, to_input
+
+TOLERANCES = {"fp32": 0.002, "fp16": 0.05, "int8": 0.3}
+"""The largest `relative_error` that each precision's rounding explains. A dead network scores 1 or more."""
+SURE_CONF, FAINT_CONF = 0.5, 0.1
+
+
+class Reference(NamedTuple):
+    """Letterboxed (images, channels, side, side) uint8, and each level's maps (images, channels, rows, columns)."""
+
+    inputs: np.ndarray
+    outputs: List[np.ndarray]
+
+
+def run_all(network: Network, inputs: np.ndarray) -> List[np.ndarray]:
+    return [np.concatenate(level) for level in zip(*(network(to_input(pixels[None])) for pixels in inputs))]
+
+
+def relative_error(found: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> float:
+    """The worst level's RMS error, as a share of how much its channels vary. Infinite for a NaN."""
+    errors = []
+    for ours, theirs in zip(found, expected):
+        # Rounding grows with the logits' size, so maps that hardly vary are judged on that.
+        power = max(theirs.var((0, 2, 3)).mean(), 0.05**2 * np.mean(theirs**2), 1e-12)
+        errors.append(np.sqrt(np.mean((ours.astype(np.float64) - theirs) ** 2) / power))
+    return float(np.max(errors)) if np.isfinite(errors).all() else float("inf")
+
+
+def unmatched(sure: Detections, faint: Detections) -> int:
+    close = overlaps(sure.boxes, faint.boxes, "iou") >= 0.5
+    return int((~(close & (sure.labels[:, None] == faint.labels)).any(1)).sum())
+
+
+def compare(network: Network, reference: Reference, card: Dict[str, Any], precision: str) -> Dict[str, Any]:
+    """The raw maps must be close, and what either side is sure of, the other must see at least faintly."""
+    outputs = run_all(network, reference.inputs)
+    error = relative_error(outputs, reference.outputs)
+    counts = {"detections": 0, "missed": 0, "invented": 0}
+    for image in range(len(reference.inputs) if np.isfinite(error) else 0):
+        sides = [[level[image] for level in maps] for maps in (outputs, reference.outputs)]
+        ours, theirs = (nms(decode(maps, card, SURE_CONF), IOU, card["nms"]) for maps in sides)
+        counts["detections"] += len(ours.scores)
+        counts["missed"] += unmatched(theirs, decode(sides[0], card, FAINT_CONF))
+        counts["invented"] += unmatched(ours, decode(sides[1], card, FAINT_CONF))
+    passed = error <= TOLERANCES[precision] and not counts["missed"] and not counts["invented"]
+    return {
+        "passed": passed,
+        "error": error if np.isfinite(error) else None,
+        "tolerance": TOLERANCES[precision],
+        "images": len(reference.inputs),
+        **counts,
+    }
+
+
+def explain(check: Dict[str, Any]) -> str:
+    if check["error"] is None:
+        return "its outputs are not finite"
+    return (
+        "its relative error is {error:.3g} where {tolerance} is allowed, "
+        "with {missed} detections missed and {invented} invented"
+    ).format(**check)
