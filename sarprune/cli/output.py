@@ -12,6 +12,14 @@ def show(result: dict[str, Any], as_json: bool) -> None:
     if as_json:
         print(json.dumps(result, default=str))
         return
-    width = max(map(len, result))
-    for key, value in result.items():
-        print(f"{key:<{width}}  {f'{value:.4g}' if isinstance(value, float) else value}")
+    print_entries(result, "")
+
+
+def print_entries(entries: dict[str, Any], indent: str) -> None:
+    width = max(map(len, entries), default=0)
+    for key, value in entries.items():
+        if isinstance(value, dict):
+            print(f"{indent}{key}")
+            print_entries(value, indent + "  ")
+        else:
+            print(f"{indent}{key:<{width}}  {f'{value:.4g}' if isinstance(value, float) else value}")

@@ -1,3 +1,204 @@
+"""`train`, `train-pruningnet`, `search`, `prune`, `compress` and `info`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
 import typer
 
+from sarprune.cli.output import Json, show
+from sarprune.cli.tables import print_comparison, print_front
+from sarprune.pipeline.options import Options
+from sarprune.pipeline.run import DEFAULT_RUN
+from sarprune.search.budget import Budget, parse_count
+
 app = typer.Typer()
+
+RunFolder = Annotated[Path, typer.Option(help="The run folder.")]
+Data = Annotated[
+    Path | None, typer.Option(help="A labelled dataset. Default: the run's, or simulated scenes.")
+]
+Model = Annotated[
+    str | None, typer.Option(help="improved-yolov3, lmsd-yolo, or a trained .safetensors or .pt file.")
+]
+Preset = Annotated[
+    str | None,
+    typer.Option(
+        help="demo, quick or full. Default: demo without --data, else full on a GPU and quick on a CPU."
+    ),
+]
+Imgsz = Annotated[int | None, typer.Option(help="Input side in pixels, a multiple of 32.")]
+Batch = Annotated[int | None, typer.Option(help="Images in a training step.")]
+Seed = Annotated[int | None, typer.Option(min=0, max=2**20, help="Default: 0.")]
+Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N. Default: a GPU if there is one.")]
+Config = Annotated[Path | None, typer.Option(help="A TOML file of settings.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Redo work that was done with other settings.")]
+MaxWidth = Annotated[float | None, typer.Option(help="Widest share of the base that the PruningNet covers.")]
+Ratio = Annotated[float | None, typer.Option(help="Share of the prunable channels to remove.")]
+MaxMacs = Annotated[float | None, typer.Option(parser=parse_count, metavar="COUNT", help="Such as 0.35G.")]
+MaxParams = Annotated[float | None, typer.Option(parser=parse_count, metavar="COUNT", help="Such as 0.35M.")]
+MaxLatency = Annotated[float | None, typer.Option(metavar="MS", help="Milliseconds on the target.")]
+Target = Annotated[str, typer.Option(help="tx2, xavier, orin, cuda or cpu.")]
+Profile = Annotated[Path | None, typer.Option(help="The layer table from a board's `run.py profile`.")]
+
+
+def options_of(given: dict[str, Any]) -> Options:
+    """A command's parameters, by `locals()`, as the API takes them."""
+    settings = {"pruningnet": {"max_width": given.get("max_width")}}
+    return Options(
+        settings=settings, **{name: given[name] for name in Options.__dataclass_fields__ if name in given}
+    )
+
+
+def budget_of(given: dict[str, Any]) -> Budget:
+    return Budget(**{name: given[name] for name in Budget.__dataclass_fields__})
+
+
+def show_comparison(result: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        show(result, as_json)
+    else:
+        print_comparison(result)
+
+
+@app.command()
+def train(
+    data: Data = None,
+    model: Model = None,
+    preset: Preset = None,
+    imgsz: Imgsz = None,
+    batch: Batch = None,
+    seed: Seed = None,
+    device: Device = None,
+    config: Config = None,
+    run: RunFolder = DEFAULT_RUN,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+) -> None:
+    """Train the base detector."""
+    from sarprune.pipeline import stages
+
+    show(stages.train(options_of(locals())), as_json)
+
+
+@app.command()
+def train_pruningnet(
+    data: Data = None,
+    model: Model = None,
+    preset: Preset = None,
+    max_width: MaxWidth = None,
+    imgsz: Imgsz = None,
+    batch: Batch = None,
+    seed: Seed = None,
+    device: Device = None,
+    config: Config = None,
+    run: RunFolder = DEFAULT_RUN,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+) -> None:
+    """Train the PruningNet, after the detector if the run has none."""
+    from sarprune.pipeline import stages
+
+    show(stages.train_pruningnet(options_of(locals())), as_json)
+
+
+@app.command()
+def search(
+    ratio: Ratio = None,
+    max_macs: MaxMacs = None,
+    max_params: MaxParams = None,
+    max_latency: MaxLatency = None,
+    target: Target = "cpu",
+    profile: Profile = None,
+    pareto: Annotated[
+        bool, typer.Option("--pareto", help="Find the whole front of accuracy against cost.")
+    ] = False,
+    point: Annotated[int | None, typer.Option(help="Fine-tune this point of the front.")] = None,
+    data: Data = None,
+    batch: Batch = None,
+    seed: Seed = None,
+    device: Device = None,
+    config: Config = None,
+    run: RunFolder = DEFAULT_RUN,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+) -> None:
+    """Evolve channel encodings under a budget, and fine-tune the winner."""
+    budget, options = budget_of(locals()), options_of(locals())
+    from sarprune.pipeline import stages
+
+    if not pareto or point is not None:
+        show_comparison(stages.search(budget, options, point), as_json)
+    elif as_json:
+        show(stages.pareto(budget, options), as_json)
+    else:
+        print_front(stages.pareto(budget, options))
+
+
+@app.command()
+def prune(
+    method: Annotated[str, typer.Option(help="ns, thinet, uniform or lamp.")],
+    ratio: Ratio = None,
+    max_macs: MaxMacs = None,
+    max_params: MaxParams = None,
+    max_latency: MaxLatency = None,
+    target: Target = "cpu",
+    profile: Profile = None,
+    data: Data = None,
+    batch: Batch = None,
+    seed: Seed = None,
+    device: Device = None,
+    config: Config = None,
+    run: RunFolder = DEFAULT_RUN,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+) -> None:
+    """Prune the base detector by a baseline method, and fine-tune it as `search` does."""
+    budget, options = budget_of(locals()), options_of(locals())
+    from sarprune.pipeline import stages
+
+    show_comparison(stages.prune(method, budget, options), as_json)
+
+
+@app.command()
+def compress(
+    ratio: Ratio = None,
+    max_macs: MaxMacs = None,
+    max_params: MaxParams = None,
+    max_latency: MaxLatency = None,
+    target: Target = "cpu",
+    profile: Profile = None,
+    precision: Annotated[str | None, typer.Option(help="As for deploy.")] = None,
+    jetpack: Annotated[str | None, typer.Option(help="As for deploy.")] = None,
+    data: Data = None,
+    model: Model = None,
+    preset: Preset = None,
+    max_width: MaxWidth = None,
+    imgsz: Imgsz = None,
+    batch: Batch = None,
+    seed: Seed = None,
+    device: Device = None,
+    config: Config = None,
+    run: RunFolder = DEFAULT_RUN,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+) -> None:
+    """Train, search and deploy in one go. With no budget, --ratio 0.8."""
+    budget, options = budget_of(locals()), options_of(locals())
+    from sarprune.pipeline import stages
+
+    budget = budget if budget.limits else replace(budget, ratio=0.8)
+    show_comparison(stages.compress(budget, options, precision, jetpack), as_json)
+
+
+@app.command()
+def info(
+    model: Annotated[
+        str, typer.Argument(help="A .safetensors, .onnx or Ultralytics .pt file, or ssdd-tiny.")
+    ],
+    as_json: Json = False,
+) -> None:
+    """Show a model's size and cost, what can be pruned, and what is held fixed."""
+    from sarprune.pipeline.info import info
+
+    show(info(model), as_json)

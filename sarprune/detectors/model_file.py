@@ -59,8 +59,8 @@ def reading(path: Path) -> Iterator[tuple[dict[str, Tensor], dict[str, Any]]]:
     except (SafetensorError, KeyError, TypeError, ValueError) as error:
         cause = f"it has no {error} entry" if isinstance(error, KeyError) else error
         raise SarpruneError(
-            f"{path} is damaged or is not this kind of model file: {cause}. Copy it again, or rerun the "
-            "command that wrote it with --overwrite."
+            f"{path} is damaged or is not this kind of model file: {cause}. Copy it again, or delete it and "
+            "rerun the command that wrote it."
         ) from error
 
 

@@ -1,0 +1,1 @@
+"""The stages and the run folder: the Python API."""

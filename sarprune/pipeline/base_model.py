@@ -1,0 +1,103 @@
+"""The detector that a run starts from: a new one fitted to the data, or the user's trained one."""
+
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from sarprune.card import ModelCard
+from sarprune.data.images import read_image
+from sarprune.data.samples import Dataset
+from sarprune.detectors import FAMILIES, Detector, build_detector, load_model
+from sarprune.detectors.anchors import fit_anchors
+from sarprune.detectors.families import family
+from sarprune.pipeline.settings import Settings, build
+from sarprune.runtime.errors import SarpruneError
+from sarprune.runtime.pixels import DEFAULT_SCALING
+
+MEASURED_IMAGES = 500
+MIN_SHIP_PIXELS = 3
+
+
+def is_file(model: str) -> bool:
+    return model not in FAMILIES
+
+
+def open_detector(model: str | Path) -> Detector:
+    """A model file, an Ultralytics `.pt` file, or the name of a shipped model."""
+    from sarprune.deploy.predictor import resolve_model
+
+    path = resolve_model(model, ".safetensors")
+    if path.suffix.lower() == ".pt":
+        from sarprune.adapters.ultralytics import load_checkpoint
+
+        return load_checkpoint(path)
+    return load_model(path)
+
+
+def measure_ships(dataset: Dataset, imgsz: int) -> tuple[np.ndarray, int]:
+    """Training ships' (n, 2) sizes at the input size, and the training images' median long side."""
+    samples = [sample for sample in dataset.split("train") if len(sample.boxes)]
+    for split in ("train", "val"):
+        if not any(len(sample.boxes) for sample in dataset.split(split)):
+            raise SarpruneError(
+                f"{dataset.root} has no labelled objects in its {split} split. Add labelled images."
+            )
+    samples = samples[:: -(-len(samples) // MEASURED_IMAGES)]
+    sides = [max(read_image(sample.image).shape[:2]) for sample in samples]
+    sizes = np.concatenate(
+        [(s.boxes[:, 2:] - s.boxes[:, :2]) * imgsz / side for s, side in zip(samples, sides, strict=True)]
+    )
+    if (typical := np.median(sizes.max(1))) < MIN_SHIP_PIXELS:
+        raise SarpruneError(
+            f"At {imgsz} px, a typical ship in {dataset.root} would be {typical:.1f} px long. Cut the images into "
+            "tiles with `sarprune data build`, or raise --imgsz."
+        )
+    return sizes, int(np.median(sides))
+
+
+def base_model(settings: Settings, dataset: Dataset) -> Detector:
+    provenance = {"data": dataset.root.name, "preset": settings.preset, "seed": settings.seed}
+    if is_file(settings.model):
+        return adopt(settings, dataset, provenance)
+    kind = family(settings.model)
+    if not hasattr(kind, "Config") or settings.imgsz is None:
+        raise SarpruneError(
+            f"The family {settings.model} has no preset. Give --model a trained file, or set --imgsz."
+        )
+    config = asdict(build(kind.Config, settings.detector, "detector."))
+    sizes, chip_size = measure_ships(dataset, settings.imgsz)
+    torch.manual_seed(settings.seed)
+    return build_detector(
+        ModelCard(
+            family=settings.model,
+            config=config,
+            classes=dataset.classes,
+            imgsz=settings.imgsz,
+            channels=settings.channels,
+            chip_size=chip_size,
+            anchors=fit_anchors(sizes),
+            nms=config.get("nms", "diou"),
+            scaling=DEFAULT_SCALING,
+            simulated=dataset.simulated,
+            provenance=provenance,
+        )
+    )
+
+
+def adopt(settings: Settings, dataset: Dataset, provenance: dict[str, object]) -> Detector:
+    if not Path(settings.model).suffix and settings.model != "ssdd-tiny":
+        raise SarpruneError(
+            f"There is no model {settings.model!r}. Give a trained model's file, or one of: {', '.join(FAMILIES)}."
+        )
+    model = open_detector(settings.model)
+    card, imgsz = model.card, settings.imgsz or model.card.imgsz
+    model.card = replace(
+        card,
+        imgsz=imgsz,
+        chip_size=measure_ships(dataset, imgsz)[1],
+        simulated=card.simulated or dataset.simulated,
+        provenance=provenance | {"base": Path(settings.model).name},
+    )
+    return model

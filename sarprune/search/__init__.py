@@ -1,0 +1,1 @@
+"""Budgets, fitness and the evolution of encodings."""

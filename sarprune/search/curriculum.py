@@ -1,0 +1,38 @@
+"""Which network the PruningNet trains at each step."""
+
+import math
+
+import numpy as np
+
+from sarprune.prune.space import ChannelSpace, Encoding
+from sarprune.prune.widths import Ladder
+from sarprune.search.genome import Genetics
+from sarprune.search.limits import Limits
+
+MIN_WIDTH = 0.04
+MIN_CAP = 16
+FOCUSED_SHARE = 0.85
+
+
+def caps_for(space: ChannelSpace, max_width: float) -> tuple[int, ...]:
+    """The widest that each group may be. Narrow groups cost little, so they keep more room."""
+    wanted = np.ceil(np.maximum(space.widths * max_width, MIN_CAP) / 8).astype(int) * 8
+    return tuple(np.minimum(wanted, space.widths).tolist())
+
+
+class Curriculum:
+    """Draws from the distribution that a search starts from: mostly at the budget of `focus`, if any."""
+
+    def __init__(self, space: ChannelSpace, max_width: float, focus: Limits | None, seed: int) -> None:
+        self.max_width, self.focus, self.seed = max_width, focus, seed
+        self.ladder = Ladder(space, focus.alignment if focus else None, np.array(caps_for(space, max_width)))
+        self.kinds = [Genetics(space, wide) for wide in (False, True)]
+
+    def __call__(self, step: int) -> Encoding:
+        rng = np.random.default_rng([self.seed, step])
+        focus = self.focus if rng.random() < FOCUSED_SHARE else None
+        if focus and (encoding := focus.express(focus.genetics.random(rng), self.ladder)):
+            return encoding
+        genetics = self.kinds[rng.integers(2)]
+        genome, share = genetics.random(rng), rng.uniform(MIN_WIDTH**0.5, self.max_width**0.5) ** 2
+        return self.ladder.scaled(genetics.shape(genome), genetics.shares(genome) + math.log(share))

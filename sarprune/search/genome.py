@@ -1,0 +1,100 @@
+"""Genomes: the shape of a network apart from its overall size, which the budget then sets.
+
+Independent random widths give jagged networks that train badly, and all cost about the same. So most of a
+genome's variation lies along a few meaningful directions, and only a little in single groups.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from sarprune.prune.space import ChannelSpace, Encoding
+
+GROUP_NOISE = 0.1
+MUTATION_RATE = 0.25
+
+
+def width_directions(space: ChannelSpace) -> np.ndarray:
+    """(directions, groups): changes of log width, each of about one standard deviation."""
+    log_widths, levels = np.log(space.widths), np.log2([group.stride for group in space.groups]).round()
+    order = np.linspace(-1, 1, len(space.groups))
+    relative = log_widths - np.array([log_widths[levels == level].mean() for level in levels])
+    deepest = max(index for index, level in enumerate(levels) if level == levels.max())
+    # Groups that run before the network first turns back to a finer level are its backbone.
+    turn = next(
+        (i for i in range(1, deepest + 1) if levels[i] < levels[i - 1] and not space.groups[i - 1].pooled),
+        len(order),
+    )
+    neck = np.arange(len(order)) >= turn
+    return np.array(
+        [
+            0.25 * (log_widths - log_widths.mean()),
+            0.3 * relative,
+            0.15 * order,
+            0.2 * neck,
+            0.15 * np.array([group.writers > 1 for group in space.groups]),
+            0.2 * np.array([group.block is not None for group in space.groups]),
+            *(
+                0.15 * ((levels == level) & (neck == part))
+                for level in np.unique(levels)
+                for part in (False, True)
+            ),
+        ]
+    )
+
+
+class Genetics:
+    """A genome is each group's log share of its base width, then genes from 0 to 1.
+
+    Those choose each stage's depth, the input size and the stem. Unless `wide`, they have no effect.
+    """
+
+    def __init__(self, space: ChannelSpace, wide: bool) -> None:
+        self.space, self.wide, self.groups = space, wide, len(space.groups)
+        self.directions = width_directions(space)
+        parents = [block.name.rpartition(".")[0] for block in space.blocks]
+        stages = list(dict.fromkeys(parents))
+        self.places = [
+            (stages.index(p), parents[:i].count(p), parents.count(p)) for i, p in enumerate(parents)
+        ]
+        """Each block's stage, its place in it, and the stage's depth."""
+        self.sizes = sorted({imgsz for imgsz, _ in space.views})
+        self.stems = sorted({early for _, early in space.views}, reverse=True)
+        self.choices = len(stages) + 2
+
+    def uniform(self, choice: float = 1.0) -> np.ndarray:
+        """Equal shares, in the base's own shape. At a `choice` of 0, in the cheapest shape."""
+        return np.concatenate([np.zeros(self.groups), np.full(self.choices, choice)])
+
+    def random(self, rng: np.random.Generator) -> np.ndarray:
+        # Bases widen steeply towards their deep end. Small networks usually do better when flatter.
+        weights = rng.normal(size=len(self.directions)) * rng.uniform(0.3, 1) - 0.7 * (
+            np.arange(len(self.directions)) == 0
+        )
+        shares = weights @ self.directions + rng.normal(0, GROUP_NOISE, self.groups)
+        choices = rng.random(self.choices)
+        choices[:-2] **= rng.uniform(0.5, 2.5)
+        return np.concatenate([shares, choices])
+
+    def mutate(self, genome: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        def steps(count: int, size: float) -> np.ndarray:
+            return rng.normal(0, size, count) * (rng.random(count) < MUTATION_RATE)
+
+        shares = steps(len(self.directions), 0.7) @ self.directions + steps(self.groups, GROUP_NOISE)
+        choices = (genome[self.groups :] + steps(self.choices, 0.3)).clip(0, 1)
+        return np.concatenate([genome[: self.groups] + shares, choices])
+
+    def shares(self, genome: np.ndarray) -> np.ndarray:
+        return genome[: self.groups]
+
+    def shape(self, genome: np.ndarray) -> Encoding:
+        """The genome's blocks, input size and stem, at the base's widths. A stage keeps its first blocks."""
+        if not self.wide:
+            return self.space.full
+        *depths, size, stem = genome[self.groups :].clip(0, 0.999).tolist()
+        return replace(
+            self.space.full,
+            blocks=tuple(place < int(depths[stage] * (depth + 1)) for stage, place, depth in self.places),
+            imgsz=self.sizes[int(size * len(self.sizes))],
+            early_stride=self.stems[int(stem * len(self.stems))],
+        )

@@ -1,0 +1,124 @@
+"""A budget applied to one channel space."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from sarprune.prune.cost import CostCounter
+from sarprune.prune.space import Encoding
+from sarprune.prune.widths import Fits, Ladder
+from sarprune.runtime.errors import SarpruneError
+from sarprune.search.budget import Budget, format_count
+from sarprune.search.genome import Genetics
+from sarprune.search.latency import Latency
+
+Made = TypeVar("Made")
+
+CALIBRATION_NETWORKS = 6
+TIMING_ROUNDS = 5
+TIMING_BAND = (0.92, 0.99)
+"""The share of a latency budget that a finalist should use. The rest allows for noise in the next timing."""
+
+
+class Limits:
+    def __init__(self, budget: Budget, counter: CostCounter, latency: Latency | None = None) -> None:
+        self.budget, self.counter, self.latency, self.space = budget, counter, latency, counter.space
+        self.genetics = Genetics(self.space, budget.wide)
+        self.alignment = latency.target.alignment if latency else None
+        self.ladder = Ladder(self.space, self.alignment)
+        self.max_macs = budget.max_macs or math.inf
+        if (ratio := budget.ratio) and (even := self.ladder.uniform(lambda e: counter.ratio(e) >= ratio)):
+            self.max_macs = min(self.max_macs, counter.macs(even))
+        self.smallest = self.ladder.scaled(self.genetics.shape(self.genetics.uniform(0)), -math.inf)
+        if latency and latency.measurable:
+            rng = np.random.default_rng(0)
+            near = [self.express(self.genetics.random(rng), self.ladder) for _ in range(CALIBRATION_NETWORKS)]
+            latency.calibrate([encoding or self.smallest for encoding in near])
+        if not self.fits(self.smallest):
+            raise self.refusal(self.smallest)
+
+    def fits(self, encoding: Encoding, slowdown: float = 1.0) -> bool:
+        budget, counter = self.budget, self.counter
+        return (
+            (self.max_macs == math.inf or counter.macs(encoding) <= self.max_macs)
+            and (budget.max_params is None or counter.params(encoding) <= budget.max_params)
+            and (budget.ratio is None or counter.ratio(encoding) >= budget.ratio)
+            and (
+                self.latency is None
+                or self.latency.predict_ms(encoding) * slowdown <= (budget.max_latency or math.inf)
+            )
+        )
+
+    def refusal(self, smallest: Encoding) -> SarpruneError:
+        costs = self.costs(smallest)
+        reachable = {
+            "ratio": f"{math.floor(costs['pruned_ratio'] * 1000) / 1000}",
+            "max_macs": format_count(costs["macs"] * 1.001),
+            "max_params": format_count(costs["params"] * 1.001),
+            "max_latency": f"{costs.get('predicted_latency_ms', 0) * 1.1:.3g}",
+        }
+        options = " ".join(f"--{name.replace('_', '-')} {reachable[name]}" for name in self.budget.limits)
+        return SarpruneError(f"No network meets this budget. The tightest that can be met is {options}.")
+
+    def costs(self, encoding: Encoding) -> dict[str, Any]:
+        counter = self.counter
+        costs = {
+            "params": counter.params(encoding),
+            "macs": counter.macs(encoding),
+            "pruned_ratio": counter.ratio(encoding),
+        }
+        return costs | ({"predicted_latency_ms": self.latency.predict_ms(encoding)} if self.latency else {})
+
+    @property
+    def main_cost_name(self) -> str:
+        """The cost that a Pareto front trades against fitness."""
+        return "predicted_latency_ms" if self.latency else "params" if self.budget.max_params else "macs"
+
+    def main_cost(self, encoding: Encoding) -> float:
+        return self.costs(encoding)[self.main_cost_name]
+
+    def latency_notes(self, encoding: Encoding) -> dict[str, Any]:
+        if (latency := self.latency) is None:
+            return {}
+        ms = latency.measure_ms(encoding) if latency.measurable else latency.predict_ms(encoding)
+        source = "measured" if latency.measurable else latency.table.source
+        return {
+            "latency": {
+                "target": self.budget.target,
+                "ms": ms,
+                "source": source,
+                "estimated": latency.table.estimated,
+            }
+        }
+
+    def express(self, genome: np.ndarray, ladder: Ladder, fits: Fits | None = None) -> Encoding | None:
+        """The genome's network, as large as the budget allows."""
+        return ladder.widest(self.genetics.shape(genome), self.genetics.shares(genome), fits or self.fits)
+
+    def uniform_share(self) -> float:
+        """The share of the base's widths that the budget pays for, if every group is narrowed alike."""
+        uniform = self.ladder.uniform(self.fits) or self.ladder.uniform(self.fits, self.smallest)
+        assert uniform is not None
+        return max(np.array(uniform.widths)[self.space.widths == self.space.widths.max()]) / int(
+            self.space.widths.max()
+        )
+
+    def settle(self, make: Callable[[Fits], tuple[Made, Encoding] | None]) -> tuple[Made, Encoding] | None:
+        """Run `make` under the budget. Where latency can be timed, repeat until the clock agrees."""
+        if self.latency is None or self.budget.max_latency is None or not self.latency.measurable:
+            return make(self.fits)
+        low, high = (share * self.budget.max_latency for share in TIMING_BAND)
+        slowdown, best, best_ms = 1.02, None, 0.0
+        for attempt in range(TIMING_ROUNDS):
+            if (made := make(partial(self.fits, slowdown=slowdown))) is None:
+                break
+            measured_ms = self.latency.measure_ms(made[1])
+            if best_ms < measured_ms <= high:
+                best, best_ms = made, measured_ms
+            if best_ms >= low or (best and attempt):
+                break
+            slowdown = measured_ms / self.latency.predict_ms(made[1]) * (1.03 + 0.03 * attempt)
+        return best

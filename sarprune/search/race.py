@@ -1,0 +1,82 @@
+"""The final race: short real training decides among the best candidates and the uniform network."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numpy as np
+from deap import tools
+from torch import nn
+
+from sarprune.files import write_json
+from sarprune.prune.space import Encoding
+from sarprune.search.evolution import Candidate
+from sarprune.training.loop import Trainer, train, validate
+from sarprune.training.ranks import once, share
+from sarprune.training.recipe import Recipe
+from sarprune.training.task import Task
+
+CONTENDING_SHARE = 0.15
+
+
+class Entrant(NamedTuple):
+    encoding: Encoding
+    weights: Literal["pruningnet", "base"]
+    """Generated, or an importance-sorted cut of the base."""
+
+
+def distance(a: Encoding, b: Encoding) -> float:
+    widths = np.abs(np.log(np.divide(a.widths, b.widths))).mean()
+    blocks = np.not_equal(a.blocks, b.blocks).sum() / max(1, len(a.blocks))
+    return float(widths + blocks + abs(np.log(a.imgsz / b.imgsz)) + 0.2 * (a.early_stride != b.early_stride))
+
+
+def choose_finalists(candidates: list[Candidate], count: int) -> list[Candidate]:
+    """The best candidate, then good ones that are unlike those chosen: near copies would waste the race."""
+    best, *contenders = tools.selBest(candidates, max(count, int(CONTENDING_SHARE * len(candidates))))
+    chosen = [best]
+    while contenders and len(chosen) < count:
+        gaps = np.array([min(distance(c.encoding, other.encoding) for other in chosen) for c in contenders])
+        chosen.append(contenders.pop(int(np.argmax(gaps >= 0.7 * gaps.max()))))
+    return chosen
+
+
+class Race:
+    """Trains entrants side by side on the same batches. Their validation scores are kept in `cache`."""
+
+    def __init__(
+        self, build: Callable[[Entrant], nn.Module], task: Task, recipe: Recipe, seed: int, cache: Path
+    ) -> None:
+        self.build, self.task, self.recipe, self.seed, self.cache = build, task, recipe, seed, cache
+        rows = json.loads(cache.read_text()) if cache.exists() else []
+        self.scores = {
+            Entrant(Encoding.from_dict(row["encoding"]), row["weights"]): row["score"] for row in rows
+        }
+
+    def rows(self) -> list[dict[str, object]]:
+        return [
+            {"encoding": asdict(e.encoding), "weights": e.weights, "score": s} for e, s in self.scores.items()
+        ]
+
+    def winner(self, entrants: Sequence[Entrant]) -> Entrant:
+        new = [entrant for entrant in dict.fromkeys(entrants) if entrant not in self.scores]
+        self.scores |= dict(zip(new, share(self.run, new), strict=True))
+        once(lambda: write_json(self.cache, self.rows()))
+        return max(entrants, key=self.scores.__getitem__)
+
+    def run(self, entrants: Sequence[Entrant]) -> list[float]:
+        trainers = [
+            Trainer(
+                self.build(entrant),
+                self.task,
+                self.recipe,
+                imgsz=entrant.encoding.imgsz,
+                seed=self.seed,
+                alone=True,
+            )
+            for entrant in entrants
+        ]
+        train(f"Racing {len(trainers)}", *trainers)
+        return [validate(trainer.model, self.task, trainer.imgsz) for trainer in trainers]
