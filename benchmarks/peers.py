@@ -1,4 +1,4 @@
-"""Train Ultralytics' detectors from scratch on sarprune's split of SSDD, and score them as sarprune is scored.
+"""Train Ultralytics' detectors from scratch on sarprune's split of SSDD, and score them the same way.
 
     python benchmarks/peers.py yolo11n yolo26n yolov5su --data SSDD --seconds 120
     python benchmarks/peers.py yolo11n --data SSDD --throughput

@@ -1,0 +1,1 @@
+"""Detectors that other libraries trained, as sarprune detectors. Each library is an optional extra."""
