@@ -9,6 +9,7 @@ from sarprune.runtime.errors import SarpruneError
 FAMILIES = {
     "improved-yolov3": "sarprune.detectors.yolov3:ImprovedYolov3",
     "lmsd-yolo": "sarprune.detectors.lmsd:LmsdYolo",
+    "ultralytics": "sarprune.adapters.ultralytics.detector:UltralyticsDetector",
 }
 """Name to `module:class`, imported when first used. An adapter adds its own entry."""
 
