@@ -1,0 +1,96 @@
+"""Network Slimming (Liu et al. 2017): L1 on the BatchNorm scales, then one global threshold on them."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from sarprune.prune.baselines.problem import Problem
+from sarprune.prune.baselines.readers import channel_means, kept_masks, observe, rescale_inputs
+from sarprune.prune.baselines.threshold import above_threshold, best_first
+from sarprune.prune.importance import rank_channels
+from sarprune.prune.slicing import slice_model
+from sarprune.prune.space import ChannelSpace, Encoding
+from sarprune.runtime.errors import SarpruneError
+from sarprune.training.device import autocast
+from sarprune.training.loop import Trainer, train
+from sarprune.training.ranks import once
+
+STRENGTH = 1.0
+"""The L1 weight, in units of a typical scale's gradient, so that it suits any loss and any model."""
+GRADIENT_BATCHES = 4
+TRAVEL = 2.0
+"""The least that the learning rates must add up to: AdamW moves a scale by at most the rate in a step."""
+MAX_RATE_FACTOR = 2.0
+
+
+def norm_scales(model: nn.Module, space: ChannelSpace) -> dict[str, Tensor]:
+    """The scales of the BatchNorms that hold prunable channels."""
+    norms = {f"{name}.weight": m for name, m in model.named_modules() if isinstance(m, _BatchNorm)}
+    return {name: norm.weight for name, norm in norms.items() if name in space.axes}
+
+
+def typical_gradient(problem: Problem) -> float:
+    """The median, over the scales, of the root mean square of the loss's gradient."""
+    model, task = problem.working_copy().train().requires_grad_(), problem.task
+    scales, gradients = list(norm_scales(model, problem.space).values()), []
+    for seed in range(GRADIENT_BATCHES):
+        inputs, targets = task.prepare(task.draw(seed), task.sizes[0])
+        with autocast(task.device):
+            loss = task.loss(model(inputs), targets)
+        # The factor keeps 16-bit gradients from vanishing.
+        gradients.append(torch.cat(torch.autograd.grad(loss * 64, scales, materialize_grads=True)) / 64)
+    return float(torch.stack(gradients).nan_to_num(0, 0, 0).square().mean(0).sqrt().median())
+
+
+def train_sparse(problem: Problem, checkpoint: Path | None) -> dict[str, Tensor]:
+    """The base's weights after sparsity training. They serve every budget and seed."""
+    model, recipe = problem.working_copy(), problem.sparsity
+    scales = [scale.requires_grad_() for scale in norm_scales(model, problem.space).values()]
+    weight = STRENGTH * once(lambda: typical_gradient(problem))
+    lr = min(max(recipe.lr, 2 * TRAVEL / recipe.steps), MAX_RATE_FACTOR * recipe.lr)
+    trainer = Trainer(
+        model,
+        problem.task,
+        replace(recipe, lr=lr),
+        seed=1,
+        penalty=lambda: weight * torch.cat(scales).abs().sum(),
+        checkpoint=checkpoint,
+    )
+    train("Sparsity training", trainer)
+    return model.state_dict()
+
+
+def scale_scores(model: nn.Module, space: ChannelSpace) -> dict[int, Tensor]:
+    """Each channel's largest scale: a tied channel can go only if every BatchNorm has let it go."""
+    scores: dict[int, Tensor] = {}
+    for name, scale in norm_scales(model, space).items():
+        for group, span in space.locate(space.axes[name][0]):
+            if group is not None:
+                size = scale.detach()[span].abs().cpu()
+                scores[group] = torch.maximum(scores.get(group, size), size)
+    return scores
+
+
+def cut_by_scales(model: nn.Module, problem: Problem) -> tuple[nn.Module, Encoding]:
+    """Changes `model`. Groups with no BatchNorm, like SE's, are narrowed as `uniform` narrows them."""
+    space, task = problem.space, problem.task
+    scores = scale_scores(model, space)
+    encoding = above_threshold(problem, scores)
+    ranking = once(lambda: rank_channels(model, space, task)) if len(scores) < len(space.groups) else []
+    keep = [best_first(scores[i]) if i in scores else ranking[i] for i in range(len(space.groups))]
+    rescale_inputs(model, task, kept_masks(space, encoding, keep), observe(model, space, task, channel_means))
+    return slice_model(model, space, encoding, keep), encoding
+
+
+def prune_by_slimming(problem: Problem) -> tuple[nn.Module, Encoding]:
+    if not norm_scales(problem.model, problem.space):
+        raise SarpruneError(
+            "Network Slimming ranks channels by their BatchNorm scales, and this model's prunable channels "
+            "have none. Choose thinet, uniform or lamp."
+        )
+    model = problem.working_copy()
+    model.load_state_dict(problem.cached("ns", problem.sparsity, lambda path: train_sparse(problem, path)))
+    return cut_by_scales(model, problem)
