@@ -1,3 +1,98 @@
+"""`predict` and `eval`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
 import typer
 
+from sarprune.cli.output import Json, show
+from sarprune.runtime.errors import SarpruneError
+
 app = typer.Typer()
+
+Model = Annotated[str, typer.Argument(help="A .safetensors, .onnx or .engine file, or ssdd-tiny.")]
+Device = Annotated[str, typer.Option(help="cpu or cuda.")]
+
+
+def _show(result: dict[str, Any], as_json: bool) -> None:
+    if not as_json:
+        note = "The model was trained on simulated scenes, and is not fit for real ones."
+        result = result | {"simulated": note if result["simulated"] else None}
+        result = {key: value for key, value in result.items() if value is not None}
+    show(result, as_json)
+
+
+@app.command()
+def predict(
+    model: Model,
+    inputs: Annotated[list[Path], typer.Argument(help="Images of any size, or folders of them.")],
+    out: Annotated[Path | None, typer.Option(help="A .json, .csv or .geojson file. Default: print.")] = None,
+    conf: Annotated[float, typer.Option(help="The lowest score to report.")] = 0.25,
+    iou: Annotated[float, typer.Option(help="The NMS threshold.")] = 0.45,
+    draw: Annotated[Path | None, typer.Option(help="A folder for pictures with the boxes drawn.")] = None,
+    land_mask: Annotated[
+        Path | None, typer.Option(help="GeoJSON polygons, or an image in which land is not 0.")
+    ] = None,
+    tile: Annotated[
+        int | None, typer.Option(help="Tile side in pixels. Default: that of the model's training images.")
+    ] = None,
+    units: Annotated[
+        str | None, typer.Option(help="amplitude, intensity or db. Default: told from the file.")
+    ] = None,
+    device: Device = "cpu",
+    as_json: Json = False,
+) -> None:
+    """Find ships in chips or whole scenes."""
+    from sarprune.deploy.predict import predict
+    from sarprune.deploy.scenes import PredictConfig
+
+    config = PredictConfig(conf=conf, iou=iou, tile=tile, units=units and units.lower())
+    found = predict(model, inputs, config, out=out, draw=draw, land_mask=land_mask, device=device)
+    result = {
+        "images": found.images,
+        "ships": len(found.ships),
+        "on_land": found.on_land if land_mask else None,
+        "out": out,
+        "pictures": draw,
+        "simulated": found.simulated,
+    }
+    if as_json:
+        result["failures"] = found.failures
+        result["detections"] = None if out else [ship.record() for ship in found.ships]
+    elif not out:
+        for ship in found.ships:
+            place = "  lon {:.5f} lat {:.5f}".format(*ship.lonlat[0]) if ship.lonlat else ""
+            box = "x {:.0f} y {:.0f} w {:.0f} h {:.0f}".format(*ship.bbox)
+            print(f"{ship.file}  {ship.label} {ship.score:.2f}  {box}{place}")
+    _show(result, as_json)
+    if found.failures:
+        done = f"The results for the other images ({found.images}) are complete."
+        raise SarpruneError("\n".join([*found.failures, done]))
+
+
+@app.command("eval")
+def evaluate(
+    model: Model,
+    data: Annotated[Path | None, typer.Option(help="A labelled dataset. Default: the run's.")] = None,
+    split: Annotated[
+        str | None, typer.Option(help="test, val, all, or one such as test_inshore. Default: test.")
+    ] = None,
+    run: Annotated[Path, typer.Option(help="The run folder.")] = Path("runs/default"),
+    device: Device = "cpu",
+    as_json: Json = False,
+) -> None:
+    """Score a model with COCO's metrics, overall and by ship size."""
+    from sarprune.data.formats import load_dataset
+    from sarprune.deploy.evaluate import evaluate
+    from sarprune.deploy.predictor import load_predictor
+    from sarprune.pipeline.run import Run
+
+    dataset = load_dataset(data) if data else Run(run).dataset()
+    if dataset is None:
+        raise SarpruneError(f"{run} is not a run folder, so there is no dataset to score on. Pass --data.")
+    result = evaluate(load_predictor(model, device), dataset, split)
+    by_class = {f"ap50 {name}": ap50 for name, ap50 in result["ap50_by_class"].items()}
+    if not as_json:
+        result |= {"ap50_by_class": None, "simulated_data": dataset.simulated or None}
+        result |= by_class if len(by_class) > 1 else {}
+    _show(result, as_json)

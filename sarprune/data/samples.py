@@ -1,7 +1,9 @@
 """The labelled image, and a dataset of them."""
 
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -12,9 +14,29 @@ from sarprune.runtime.errors import SarpruneError
 class Sample:
     image: Path
     boxes: np.ndarray
-    """(n, 4) float32 corners x1, y1, x2, y2 in the image's own pixels, as the label file has them."""
+    """(n, 4) float32 corners x1, y1, x2, y2 in the image's own pixels, unshifted, clipped to the image."""
     labels: np.ndarray
     """(n,) int64 indices into the dataset's classes."""
+    size: tuple[int, int] = (0, 0)
+    """Width and height. The dataset readers fill it in."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    kind: str
+    file: Path
+    detail: str
+    """The cause, and the remedy or what was done about it."""
+    fatal: bool = False
+    """Whether using the dataset would mean losing or guessing labels."""
+    lost_boxes: int = 0
+
+    @classmethod
+    def unreadable(cls, image: Path, error: Exception) -> "Problem":
+        return cls("unreadable image", image, str(error).removeprefix(f"{image}: "), fatal=True)
+
+    def __str__(self) -> str:
+        return f"{self.file}: {self.detail}"
 
 
 @dataclass(frozen=True)
@@ -23,8 +45,34 @@ class Dataset:
     classes: list[str]
     splits: dict[str, list[Sample]]
     simulated: bool = False
+    problems: list[Problem] = field(default_factory=list)
+    validated: bool = False
+    """Whether `val` is what `with_validation` made, so that it need not be made again."""
 
     def split(self, name: str) -> list[Sample]:
+        """A split by its name, or `all` for every image once."""
+        if name == "all" and name not in self.splits:
+            return list({sample.image: sample for split in self.splits.values() for sample in split}.values())
         if name not in self.splits:
-            raise SarpruneError(f"{self.root} has no split {name!r}. Choose from: {', '.join(self.splits)}.")
+            choices = ", ".join([*self.splits, "all"])
+            raise SarpruneError(f"{self.root} has no split {name!r}. Choose from: {choices}.")
         return self.splits[name]
+
+    def summary(self) -> dict[str, Any]:
+        """Counts and problems as plain data."""
+        samples = self.split("all")
+        counts = Counter(label for sample in samples for label in sample.labels.tolist())
+        return {
+            "images": len(samples),
+            "boxes": counts.total(),
+            "classes": self.classes,
+            "boxes_by_class": {name: counts[label] for label, name in enumerate(self.classes)},
+            "background_images": sum(not len(sample.boxes) for sample in samples),
+            "boxes_left_out": sum(problem.lost_boxes for problem in self.problems),
+            "splits": {
+                name: {"images": len(split), "boxes": sum(len(sample.boxes) for sample in split)}
+                for name, split in self.splits.items()
+            },
+            "simulated": self.simulated,
+            "problems": [{"kind": p.kind, "file": str(p.file), "detail": p.detail} for p in self.problems],
+        }

@@ -5,19 +5,24 @@ A scene is built as radar intensity relative to the mean sea, multiplied by spec
 tests. A model trained on it alone is not fit for real imagery.
 """
 
+import json
 from pathlib import Path
 
 import cv2
 import numpy as np
 
-from sarprune.data.formats import load_dataset
-from sarprune.data.samples import Dataset
-from sarprune.files import write_json
+from sarprune.data.formats import load_dataset, voc
+from sarprune.data.formats.assemble import SIMULATED_MARK
+from sarprune.data.images import write_image
+from sarprune.data.paths import new_folder
+from sarprune.data.samples import Dataset, Sample
+from sarprune.runtime.errors import SarpruneError
 
 EMPTY_SHARE = 0.1
 COAST_SHARE = 0.3
 SHIP_LENGTH_PX = (11, 60)
 SIDELOBE_PX = 14
+MIN_SIZE, MAX_SIZE = 32, 8192
 
 
 def _field(rng: np.random.Generator, size: int, grain_px: float) -> np.ndarray:
@@ -96,17 +101,31 @@ def simulate_scene(rng: np.random.Generator, size: int) -> tuple[np.ndarray, np.
 
 
 def simulate(out: Path, *, train: int, test: int, size: int, seed: int = 0) -> Dataset:
-    """Write `train` and `test` scenes of `size` pixels as a VOC folder, and return it."""
-    for folder in ("JPEGImages", "Annotations", "ImageSets/Main"):
-        (out / folder).mkdir(parents=True, exist_ok=True)
-    for stream, (split, count) in enumerate({"train": train, "test": test}.items()):
-        names = [f"{split}_{index:05d}" for index in range(count)]
-        for index, name in enumerate(names):
-            pixels, boxes = simulate_scene(np.random.default_rng([seed, stream, index]), size)
-            cv2.imwrite(str(out / "JPEGImages" / f"{name}.jpg"), pixels)
-            tag = "<object><name>ship</name><bndbox><xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}</ymax></bndbox></object>"  # noqa: E501
-            objects = "".join(tag.format(*box) for box in boxes)
-            (out / "Annotations" / f"{name}.xml").write_text(f"<annotation>{objects}</annotation>")
-        (out / "ImageSets/Main" / f"{split}.txt").write_text("\n".join(names))
-    write_json(out / "simulated.json", {"train": train, "test": test, "size": size, "seed": seed})
+    """Write `train` and `test` scenes of `size` pixels as a VOC folder, and return it.
+
+    A folder that these settings have already made is used as it is.
+    """
+    if train < 1 or test < 0 or seed < 0 or not MIN_SIZE <= size <= MAX_SIZE:
+        raise SarpruneError(
+            f"Simulating needs at least 1 training scene, a size of {MIN_SIZE} to {MAX_SIZE}, and no "
+            f"negative numbers, but got train {train}, test {test}, size {size} and seed {seed}."
+        )
+    out = Path(out)
+    settings = json.dumps({"train": train, "test": test, "size": size, "seed": seed})
+    mark = out / SIMULATED_MARK
+    if mark.is_file() and mark.read_text() == settings:
+        return load_dataset(out)
+    with new_folder(out) as folder:
+        images = folder / voc.FORMAT.image_folder
+        images.mkdir()
+        splits: dict[str, list[Sample]] = {}
+        for stream, (split, count) in enumerate({"train": train, "test": test}.items()):
+            for index in range(count):
+                pixels, boxes = simulate_scene(np.random.default_rng([seed, stream, index]), size)
+                path = images / f"{split}_{index:05d}.jpg"
+                write_image(path, pixels)
+                sample = Sample(path, boxes, np.zeros(len(boxes), np.int64), (size, size))
+                splits.setdefault(split, []).append(sample)
+        voc.write(folder, ["ship"], splits)
+        (folder / SIMULATED_MARK).write_text(settings)
     return load_dataset(out)

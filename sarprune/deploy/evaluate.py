@@ -1,16 +1,18 @@
 """COCO metrics for a model on a dataset, in the images' own pixels."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from sarprune.data.images import read_image
+from sarprune.data.classes import with_classes
 from sarprune.data.samples import Dataset, Sample
-from sarprune.runtime.processing import Detections
-
-if TYPE_CHECKING:
-    from sarprune.deploy.predictor import Predictor
+from sarprune.data.splits import with_validation
+from sarprune.deploy.predictor import Predictor
+from sarprune.deploy.scenes import PredictConfig, detect_files
+from sarprune.runtime.errors import SarpruneError
+from sarprune.runtime.processing import Detections, overlaps
 
 AP_CONF = 0.001
 """AP ranks every detection, so nearly all are kept."""
@@ -33,12 +35,9 @@ def _coco_rows(boxes: np.ndarray, labels: np.ndarray, image: int) -> list[dict[s
 def _hits(found: Detections, sample: Sample) -> int:
     """Detections that claim a ship of their class at IoU 0.5, best score first, as COCO matches them."""
     order = np.argsort(-found.scores, kind="stable")
-    a, b = found.boxes[order, None], sample.boxes[None]
-    shared = (np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])).clip(0).prod(-1)
-    union = (a[..., 2:] - a[..., :2]).prod(-1) + (b[..., 2:] - b[..., :2]).prod(-1) - shared
-    overlaps = shared / (union + 1e-9) * (found.labels[order, None] == sample.labels)
+    ious = overlaps(found.boxes[order], sample.boxes, "iou") * (found.labels[order, None] == sample.labels)
     free = np.ones(len(sample.boxes), bool)
-    for row in overlaps:
+    for row in ious:
         if (row * free).max(initial=0) >= 0.5:
             free[(row * free).argmax()] = False
     return int((~free).sum())
@@ -73,7 +72,8 @@ def score_detections(
         for rows in (truths, guesses)
     )
     scorer = COCOeval_faster(truth, guess, "bbox", print_function=lambda *_: None)
-    scorer.params.maxDets = [100]
+    # COCO counts 100 detections in an image. A whole scene can hold more ships than that.
+    scorer.params.maxDets = [max([100, *(2 * len(sample.boxes) for sample in samples)])]
     scorer.evaluate()
     scorer.accumulate()
     precision = scorer.eval["precision"][..., -1]  # (IoU threshold, recall, class, size)
@@ -82,6 +82,7 @@ def score_detections(
         "ap": _mean(precision[..., 0]) or 0.0,
         "ap75": _mean(precision[5, ..., 0]) or 0.0,
         **{f"ap_{size}": _mean(precision[..., n]) for n, size in enumerate(("small", "medium", "large"), 1)},
+        "ap50_by_class": {name: _mean(precision[0, :, n, 0]) for n, name in enumerate(classes)},
         "precision": hits / max(claims, 1),
         "recall": hits / max(len(truths), 1),
         "images": len(samples),
@@ -89,10 +90,23 @@ def score_detections(
     }
 
 
-def evaluate(predictor: "Predictor", dataset: Dataset, split: str = "test") -> dict[str, Any]:
-    card, samples = predictor.card, dataset.split(split)
-    found = []
-    for start in range(0, len(samples), 16):
-        images = [read_image(s.image, card.channels, card.scaling) for s in samples[start : start + 16]]
-        found += predictor(images, conf=AP_CONF, iou=NMS_IOU)
-    return score_detections(found, samples, dataset.classes) | {"split": split, "simulated": card.simulated}
+def _scored_split(dataset: Dataset, split: str | None) -> tuple[Dataset, str]:
+    """Validation means what training means by it. With no name: test, else val, else every image."""
+    split = split or next((name for name in ("test", "val") if name in dataset.splits), "all")
+    if split == "val" and "train" in dataset.splits and not dataset.validated:
+        dataset = with_validation(dataset)
+    return dataset, split
+
+
+def evaluate(predictor: Predictor, dataset: Dataset, split: str | None = None) -> dict[str, Any]:
+    """Score a model on one split. Large images are tiled, as `predict` tiles them."""
+    dataset, split = _scored_split(dataset, split)
+    scored = with_classes(replace(dataset, splits={split: dataset.split(split)}), predictor.card.classes)
+    samples, found = scored.splits[split], []
+    config = PredictConfig(conf=AP_CONF, iou=NMS_IOU)
+    for detections in detect_files(predictor, [sample.image for sample in samples], config):
+        if isinstance(detections, SarpruneError):
+            raise detections
+        found.append(detections)
+    about = {"split": split, "simulated": predictor.card.simulated, "simulated_data": dataset.simulated}
+    return score_detections(found, samples, scored.classes) | about

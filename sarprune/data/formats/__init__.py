@@ -1,29 +1,97 @@
-"""Reading labelled datasets."""
+"""Reading a labelled dataset as it was downloaded. A new format is one file and one entry in `FORMATS`."""
 
+import os
+from collections import Counter, defaultdict
 from pathlib import Path
 
-import numpy as np
-
-from sarprune.data.samples import Dataset, Sample
+from sarprune.data.formats import coco, dota, voc, yolo
+from sarprune.data.formats.assemble import assemble
+from sarprune.data.formats.folder import Folder, above_roles, is_text_label
+from sarprune.data.formats.labels import Reading
+from sarprune.data.formats.lists import YAML_SUFFIXES, read_settings, settings_root
+from sarprune.data.paths import is_image
+from sarprune.data.samples import Dataset
 from sarprune.runtime.errors import SarpruneError
+
+FORMATS = {"voc": voc.FORMAT, "coco": coco.FORMAT, "dota": dota.FORMAT, "yolo": yolo.FORMAT}
+"""A file goes to the first format that claims it."""
+
+
+def _open(path: Path, reading: Reading) -> tuple[Folder, list[Path]]:
+    """The dataset's folder, and the files in it among which the labels are."""
+    if path.is_file() and path.suffix.lower() in YAML_SUFFIXES:
+        settings = read_settings([path], reading)
+        folder = Folder(settings_root(*settings) if settings else path.parent)
+        folder.settings = settings
+        return folder, [file for file in folder.files if is_text_label(file, folder)]
+    if path.is_file() and path.suffix.lower() != ".json":
+        raise SarpruneError(
+            f"{path} is not a dataset. Give its folder, unpacked, a COCO file or a data.yaml."
+        )
+    if path.is_file():
+        folder, files = Folder(above_roles(path.parent)), [path]
+    else:
+        folder = Folder(path)
+        files = folder.files
+        if not any(map(is_image, files)) and above_roles(path) != path:
+            folder = Folder(above_roles(path))
+    beside = [f for f in folder.files if f.suffix.lower() in YAML_SUFFIXES and f.parent == folder.root]
+    folder.settings = read_settings(folder.named("data.yaml")[:1] or beside, reading)
+    return folder, files
+
+
+def _label_files(path: Path, folder: Folder, files: list[Path]) -> tuple[str, list[Path]]:
+    claimed = defaultdict(list)
+    for file in files:
+        if name := next((name for name, form in FORMATS.items() if form.claims(file, folder)), None):
+            claimed[name].append(file)
+    if "dota" in claimed and "yolo" in claimed:
+        # An empty or damaged file does not show its format, but its neighbours do.
+        homes = Counter(file.parent for file in claimed["dota"])
+        homes.subtract(file.parent for file in claimed["yolo"] if file.stat().st_size > 4)
+        texts = sorted(claimed.pop("dota") + claimed.pop("yolo"))
+        for file in texts:
+            claimed["dota" if homes[file.parent] >= 0 else "yolo"].append(file)
+    if not claimed:
+        raise SarpruneError(
+            f"{path} holds no VOC, COCO, YOLO or DOTA labels. Give a labelled dataset's folder."
+        )
+    if len(claimed) > 1:
+        places = "; ".join(f"{name.upper()} in {files[0].parent}" for name, files in claimed.items())
+        raise SarpruneError(
+            f"{path} holds labels in several formats: {places}. Give the folder or file to use."
+        )
+    return claimed.popitem()
+
+
+def scan_dataset(path: Path) -> Dataset:
+    """Read what can be read, and list everything else in the dataset's `problems`."""
+    path = Path(os.path.normpath(Path(path).absolute()))
+    if not path.exists():
+        raise SarpruneError(f"{path} does not exist. Give a labelled dataset's folder.")
+    opening = Reading()
+    folder, files = _open(path, opening)
+    name, files = _label_files(path, folder, files)
+    reading = FORMATS[name].read(files, folder)
+    reading.problems[:0] = opening.problems
+    return assemble(folder, reading)
 
 
 def load_dataset(path: Path) -> Dataset:
-    from xml.etree import ElementTree
+    """Read a dataset for use. A problem that would falsify it raises. The others go to stderr."""
+    dataset = scan_dataset(path)
+    advice = "`sarprune data check` lists every problem."
+    if fatal := [problem for problem in dataset.problems if problem.fatal]:
+        more = f" {len(fatal) - 1} more files cannot be used: {advice}" if len(fatal) > 1 else ""
+        raise SarpruneError(f"{fatal[0]}{more}")
+    if not dataset.splits:
+        raise SarpruneError(f"{path} has labels but none of their images. Put the images in that folder.")
+    if dataset.problems:
+        from sarprune.console import console
 
-    path = Path(path)
-    samples = {}
-    for file in sorted(path.glob("Annotations/*.xml")):
-        shapes = ElementTree.parse(file).findall("object/bndbox")
-        boxes = [[float(s.findtext(k, "")) for k in ("xmin", "ymin", "xmax", "ymax")] for s in shapes]
-        image = path / "JPEGImages" / f"{file.stem}.jpg"
-        samples[file.stem] = Sample(
-            image, np.array(boxes, np.float32).reshape(-1, 4), np.zeros(len(boxes), np.int64)
-        )
-    if not samples:
-        raise SarpruneError(f"{path} holds no labelled images. Give the folder of a VOC dataset.")
-    lists = sorted(path.glob("ImageSets/Main/*.txt"))
-    splits = {file.stem: [samples[name] for name in file.read_text().split()] for file in lists}
-    return Dataset(
-        path, ["ship"], splits or {"train": list(samples.values())}, (path / "simulated.json").exists()
-    )
+        first = {problem.kind: problem for problem in reversed(dataset.problems)}
+        for kind, count in Counter(problem.kind for problem in dataset.problems).items():
+            console.print(
+                f"warning: {first[kind]}" + (f" ({count} like this; {advice})" if count > 1 else "")
+            )
+    return dataset

@@ -1,0 +1,102 @@
+"""What every label reader produces, and the pieces that they share."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from sarprune.data.formats.folder import Folder
+from sarprune.data.samples import Problem, Sample
+
+MAX_LABEL_BYTES = 16 * 2**20
+"""For a file that labels one image, or lists names."""
+
+Box = tuple[float, float, float, float]
+
+
+@dataclass(kw_only=True)
+class Labels:
+    """One image's labels as its file gives them, before they are checked against the image."""
+
+    file: Path
+    image: str
+    """The image's name, with or without suffix and folders."""
+    objects: list[tuple[str, Box]] = field(default_factory=list)
+    split: str | None = None
+    size: tuple[float, float] | None = None
+    """The width and height that the file claims."""
+    relative: bool = False
+    """Whether coordinates are shares of the image's size."""
+    fallback_image: str | None = None
+    broken: bool = False
+    """Whether the file could not be read. Its image is then left out, not taken for background."""
+
+
+@dataclass
+class Reading:
+    labels: list[Labels] = field(default_factory=list)
+    classes: list[str] = field(default_factory=list)
+    """In the order that the dataset declares them, if it does."""
+    problems: list[Problem] = field(default_factory=list)
+    names_every_image: bool = False
+    """Whether the format lists ship-free images too, so that one it does not name is not background."""
+
+    @contextmanager
+    def of(self, file: Path, labels: Labels | None = None) -> Iterator[None]:
+        """Keep `labels`, and record a `ValueError` raised while they are read as the file's problem."""
+        if labels:
+            self.labels.append(labels)
+        try:
+            yield
+        except (ValueError, OSError, RecursionError) as error:
+            cause = "it is not UTF-8 text. Save it as UTF-8" if isinstance(error, UnicodeError) else error
+            self.problems.append(Problem("unreadable labels", file, f"{cause}.", fatal=True))
+            if labels:
+                labels.broken = True
+
+
+@dataclass(frozen=True)
+class Format:
+    claims: Callable[[Path, Folder], bool]
+    """Whether a file holds labels in this format."""
+    read: Callable[[list[Path], Folder], Reading]
+    image_folder: str = ""
+    """Where `write` expects a split's images to be."""
+    write: Callable[[Path, list[str], dict[str, list[Sample]]], None] | None = None
+
+
+def read_bytes(file: Path, limit: int = MAX_LABEL_BYTES) -> bytes:
+    if file.stat().st_size > limit:
+        raise ValueError(f"it is larger than the limit of {limit >> 20} MiB. Divide it, or tile its image")
+    return file.read_bytes()
+
+
+def read_lines(file: Path) -> list[tuple[int, str]]:
+    """The lines that are not blank or comments, with their numbers."""
+    lines = enumerate(map(str.strip, read_bytes(file).decode("utf-8-sig").splitlines()), 1)
+    return [(number, line) for number, line in lines if line and not line.startswith("#")]
+
+
+def numbers(values: Sequence[object], where: str) -> list[float]:
+    try:
+        parsed = [float(value) for value in values]  # type: ignore[arg-type]
+        if all(abs(value) < 1e12 for value in parsed):
+            return parsed
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise ValueError(
+        f"{where} needs numbers such as 12 or 12.5, but has {str(list(values))[:80]}. Correct it"
+    )
+
+
+def enclosing(points: Sequence[float]) -> Box:
+    """The box around the points x1, y1, x2, y2, and so on."""
+    return min(points[::2]), min(points[1::2]), max(points[::2]), max(points[1::2])
+
+
+def enclosing_rotated(x: float, y: float, width: float, height: float, radians: float) -> Box:
+    """The box around a rectangle turned about its centre. The direction of the turn makes no difference."""
+    cos, sin = abs(math.cos(radians)), abs(math.sin(radians))
+    across, down = (width * cos + height * sin) / 2, (width * sin + height * cos) / 2
+    return x - across, y - down, x + across, y + down

@@ -1,0 +1,127 @@
+"""Cutting a large image into overlapping tiles, and merging what was found in them."""
+
+from typing import Callable, Iterator, List, Sequence, Tuple
+
+import numpy as np
+
+from .pixels import Window
+from .processing import Detections, overlaps
+
+OVERLAP = 0.2
+WHOLE_UP_TO = 1.4
+"""An image whose long side is at most this many tiles goes through whole."""
+EDGE_PX = 4
+"""A box that comes this near a tile's edge may be part of a ship that the edge cuts."""
+SAME_SHIP_IOU = 0.3
+SECOND_LOOK_SCORE = 0.1
+
+
+def tile_grid(height: int, width: int, tile: int, overlap: float = OVERLAP) -> List[Window]:
+    """Evenly spaced tiles, row by row, that cover the image and share at least `overlap` of their side."""
+    if max(height, width) <= WHOLE_UP_TO * tile:
+        return [(0, 0, width, height)]
+
+    def starts(length: int) -> List[int]:
+        room = max(length - tile, 0)
+        steps = int(np.ceil(room / max(1, int(tile * (1 - overlap)))))
+        return np.linspace(0, room, steps + 1).round().astype(int).tolist()
+
+    return [
+        (x, y, min(x + tile, width), min(y + tile, height)) for y in starts(height) for x in starts(width)
+    ]
+
+
+def area(boxes: np.ndarray) -> np.ndarray:
+    return (boxes[..., 2:] - boxes[..., :2]).prod(-1)
+
+
+def intersection(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """The corners of what two broadcastable (..., 4) arrays of boxes share."""
+    low = np.maximum(a[..., :2], b[..., :2])
+    return np.concatenate([low, np.maximum(low, np.minimum(a[..., 2:], b[..., 2:]))], -1)
+
+
+def _interiors(tiles: np.ndarray, height: int, width: int) -> np.ndarray:
+    """Where each tile sees ships whole. The image's own border cuts nothing that another tile has."""
+    inward = np.array([1, 1, -1, -1])
+    return np.where(tiles == (0, 0, width, height), -inward * np.inf, tiles + inward * EDGE_PX)
+
+
+def _inside(boxes: np.ndarray, frames: np.ndarray) -> np.ndarray:
+    return (boxes[..., :2] >= frames[..., :2]).all(-1) & (boxes[..., 2:] <= frames[..., 2:]).all(-1)
+
+
+def _matches(found: Detections, tiles: np.ndarray, owner: np.ndarray) -> Iterator[Tuple[float, int, int]]:
+    """Pairs of boxes from two tiles that agree within the part of the image that both tiles saw."""
+    used, starts = np.unique(owner, return_index=True)
+    rows, frames = np.split(np.arange(len(owner)), starts[1:]), tiles[used]
+    for first, frame in enumerate(frames):
+        common = intersection(frame, frames[first + 1 :])
+        for later in np.flatnonzero(area(common)):
+            a, b = rows[first], rows[first + 1 + later]
+            ours, theirs = (intersection(found.boxes[side], common[later]) for side in (a, b))
+            overlap = overlaps(ours, theirs, "iou")
+            overlap *= found.labels[a, None] == found.labels[b]
+            for i, j in zip(*np.nonzero(overlap >= SAME_SHIP_IOU)):
+                # Weighting by score keeps a stray weak box from taking a ship's partner.
+                yield overlap[i, j] * min(found.scores[a[i]], found.scores[b[j]]) ** 0.5, a[i], b[j]
+
+
+def _ships(found: Detections, tiles: np.ndarray, owner: np.ndarray) -> List[List[int]]:
+    """Group the boxes by ship, best match first. Two boxes from one tile are never one ship."""
+    groups = {row: [row] for row in range(len(owner))}  # type: Dict[int, List[int]]
+    for _, a, b in sorted(_matches(found, tiles, owner), reverse=True):
+        seen = set(owner[groups[a]])  # type: Set[int]
+        if seen.isdisjoint(owner[groups[b]]):
+            joined = groups[a] + groups[b]
+            groups.update((row, joined) for row in joined)
+    return [group for row, group in groups.items() if row == group[0]]
+
+
+def merge(
+    tiles: Sequence[Window], per_tile: Sequence[Detections], height: int, width: int
+) -> Tuple[Detections, np.ndarray]:
+    """Turn each tile's detections, in its own pixels, into the image's, best first.
+
+    A ship takes its best uncut box. Pieces are dropped if some tile had a whole view of that place,
+    and joined if none had. Also returns (n,) flags for the boxes that were made from pieces.
+    """
+    frames = np.array(tiles, np.float32)
+    owner = np.repeat(np.arange(len(tiles)), [len(part.scores) for part in per_tile])
+    boxes, scores, labels = (np.concatenate(parts) for parts in zip(*per_tile))
+    boxes = boxes + frames[owner][:, [0, 1, 0, 1]]
+    interiors = _interiors(frames, height, width)
+    uncut = _inside(boxes, interiors[owner])
+    keep = []
+    for group in _ships(Detections(boxes, scores, labels), frames, owner):
+        best = max(group, key=lambda row: (uncut[row], scores[row]))
+        if not uncut[best]:
+            boxes[best] = np.concatenate([boxes[group, :2].min(0), boxes[group, 2:].max(0)])
+            if _inside(boxes[best], interiors).any():
+                continue
+        keep.append(best)
+    order = np.array(sorted(keep, key=lambda row: -scores[row]), int)
+    return Detections(boxes[order], scores[order], labels[order]), ~uncut[order]
+
+
+def _centred_tiles(boxes: np.ndarray, height: int, width: int, tile: int) -> List[Window]:
+    corners = ((boxes[:, :2] + boxes[:, 2:] - tile) / 2).round().astype(int)
+    corners = np.clip(corners, 0, [max(width - tile, 0), max(height - tile, 0)])
+    return sorted({(x, y, min(x + tile, width), min(y + tile, height)) for x, y in corners.tolist()})
+
+
+def detect_tiled(
+    detect: Callable[[List[Window]], List[Detections]], height: int, width: int, tile: int
+) -> Detections:
+    """Find the ships in an image of any size. `detect` gives each window's detections in its own pixels.
+
+    A ship that is longer than the overlap can be cut in every tile. It gets a tile centred on it.
+    """
+    tiles = tile_grid(height, width, tile)
+    per_tile = detect(tiles)
+    if len(tiles) == 1:
+        return per_tile[0]
+    found, pieced = merge(tiles, per_tile, height, width)
+    doubtful = found.boxes[pieced & (found.scores >= SECOND_LOOK_SCORE)]
+    extra = _centred_tiles(doubtful, height, width, tile)
+    return merge(tiles + extra, per_tile + detect(extra), height, width)[0] if extra else found
