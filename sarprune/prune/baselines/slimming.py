@@ -18,7 +18,7 @@ from sarprune.training.device import autocast
 from sarprune.training.loop import Trainer, train
 from sarprune.training.ranks import once
 
-STRENGTH = 1.0
+STRENGTH = 10.0
 """The L1 weight, in units of a typical scale's gradient, so that it suits any loss and any model."""
 GRADIENT_BATCHES = 4
 TRAVEL = 2.0
