@@ -3,7 +3,8 @@
     python benchmarks/jetson_estimate.py
 
 Nothing is timed here. The timings are others', at batch size 1 in FP16: YOLOv4's from the README of
-ceccocats/tkDNN, the rest from docs/benchmarks/device_matrix/tensorrt.md of Nota-NetsPresso/netspresso-trainer.
+ceccocats/tkDNN, the rest from docs/benchmarks/device_matrix/tensorrt.md of
+Nota-NetsPresso/netspresso-trainer.
 """
 
 import math

@@ -1,11 +1,15 @@
 """`deploy` and `bench`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from sarprune.cli.output import Json, show
+from sarprune.deploy.targets import INT8_TOLERANCE, get_target
+
+if TYPE_CHECKING:
+    from sarprune.data.samples import Dataset
 
 app = typer.Typer()
 
@@ -22,6 +26,7 @@ def deploy(
     precision: Annotated[
         str | None, typer.Option(help="fp32, fp16 or int8. Default: fp32 for cpu, otherwise fp16.")
     ] = None,
+    tolerance: Annotated[float, typer.Option(help="The AP that INT8 may lose.")] = INT8_TOLERANCE,
     data: Annotated[
         Path | None, typer.Option(help="Labelled images to check and calibrate on. Default: the run's.")
     ] = None,
@@ -31,24 +36,27 @@ def deploy(
         str | None,
         typer.Option(help="user@board: copy the bundle there with ssh, then build, verify and time it."),
     ] = None,
+    profile: Annotated[
+        bool, typer.Option("--profile", help="Also time the layer table for search --max-latency.")
+    ] = False,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace a bundle with other settings.")
     ] = False,
     as_json: Json = False,
 ) -> None:
     """Export a model to ONNX, check it, and bundle it with the runner for a board."""
-    from sarprune.deploy.targets import get_target
+    from sarprune.deploy import bundle
     from sarprune.pipeline.run import Run
 
     get_target(target, jetpack).precision(precision)
-    source = model or Run(run).winner()
+    source = Run(run).winner() if model is None else Path(model)
     if data:
         from sarprune.data.formats import load_dataset
-        from sarprune.data.splits import with_validation
 
-    dataset = with_validation(load_dataset(data)) if data else Run(run).dataset()
-    from sarprune.deploy import bundle
-
+        dataset: Dataset | None = load_dataset(data)
+    else:
+        # The run's images say nothing about a model from elsewhere.
+        dataset = Run(run).dataset() if source.resolve().is_relative_to(run.resolve()) else None
     result = bundle.deploy(
         source,
         out or run / "deploy" / target,
@@ -56,7 +64,9 @@ def deploy(
         dataset=dataset,
         precision=precision,
         jetpack=jetpack,
+        tolerance=tolerance,
         host=host,
+        profile=profile,
         overwrite=overwrite,
     )
     show(result, as_json)

@@ -1,47 +1,99 @@
-"""Export, check and bundle a model."""
+"""`deploy`: export a model, check it, bundle it, and try the bundle wherever that is possible."""
 
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
-
-from sarprune.data.images import read_image
+from sarprune.console import console
 from sarprune.data.samples import Dataset
-from sarprune.deploy.export import export_onnx
-from sarprune.deploy.predictor import load_predictor, resolve_model, torch_predictor
-from sarprune.deploy.targets import get_target
-from sarprune.detectors import load_model
+from sarprune.data.splits import with_validation
+from sarprune.deploy.packing import check_vacant, pack
+from sarprune.deploy.predictor import open_detector, resolve_model
+from sarprune.deploy.remote import check_host, run_remote
+from sarprune.deploy.targets import INT8_TOLERANCE, Target, get_target, has_tensorrt
+from sarprune.runtime import commands
 from sarprune.runtime.errors import SarpruneError
-from sarprune.runtime.processing import letterbox, to_input
+from sarprune.runtime.folder import ENGINE, MODEL, Bundle, sha256
+from sarprune.runtime.machine import hardware
+
+LOCAL_BENCH_SECONDS = 0.4
+TIMINGS = ("latency_ms", "p99_ms", "fps", "end_to_end_latency_ms", "runtime", "hardware", "gpu", "power_mode")
+
+
+def runs_here(target: Target) -> bool:
+    """Whether this machine is the target. Another machine's timings must not pass for a board's."""
+    if target.runtime != "tensorrt":
+        return True
+    return has_tensorrt() and (target.local or target.name in hardware().lower())
+
+
+def try_out(bundle: Bundle, target: Target, host: str | None, profile: bool) -> dict[str, Any]:
+    if host:
+        timings, where = run_remote(bundle, host, profile)["bench"], {"verified_on": host}
+    elif runs_here(target):
+        commands.build(bundle)
+        commands.verify(bundle)
+        timings, where = commands.bench(bundle, LOCAL_BENCH_SECONDS), {"verified_on": "this machine"}
+        if bundle.on_gpu:
+            where["engine"] = str(bundle.path / ENGINE)
+        if profile:
+            commands.profile(bundle)
+    else:
+        console.print(
+            f"No engine was built here. Copy {bundle.path} to the {target.name} machine and run "
+            "`python3 run.py` in it, or pass --host user@board."
+        )
+        return {}
+    return where | {key: timings[key] for key in TIMINGS if timings.get(key) is not None}
 
 
 def deploy(
     model: str | Path,
-    out: Path,
+    out: str | Path,
     *,
     target: str,
     dataset: Dataset | None = None,
     precision: str | None = None,
     jetpack: str | None = None,
+    tolerance: float = INT8_TOLERANCE,
     host: str | None = None,
+    profile: bool = False,
     overwrite: bool = False,
 ) -> dict[str, Any]:
-    spec = get_target(target, jetpack)
-    detector = load_model(resolve_model(model, ".safetensors"))
-    card, path = detector.card, out / "model.onnx"
-    example = torch.rand(1, card.channels, card.imgsz, card.imgsz)
-    export_onnx(detector, example, path, opset=spec.opset, card=card, simplify=bool(find_spec("onnxsim")))
-    images = (
-        [read_image(s.image, card.channels, card.scaling) for s in dataset.split("val")[:4]]
-        if dataset
-        else []
-    )
-    exported, original, worst = load_predictor(path), torch_predictor(detector), 0.0
-    for batch in [to_input(letterbox(image, card.imgsz)[0][None]) for image in images] or [example.numpy()]:
-        for ours, theirs in zip(exported.network(batch), original.network(batch), strict=True):
-            worst = max(worst, float(np.abs(ours - theirs).max()))
-    if worst > 1e-2:
-        raise SarpruneError(f"{path} differs from PyTorch by {worst:.3g}.")
-    return {"bundle": str(out), "onnx": str(path), "target": target, "max_error": worst}
+    """Write the bundle for `target` in the folder `out`. Nothing is written unless every check passes.
+
+    With a `dataset`, the export's AP on its validation images is reported beside PyTorch's, and INT8 may
+    lose `tolerance` of it. On `host`, or here if this machine is the target, the bundle is then built,
+    verified and timed, and with `profile` its probes are timed too.
+    """
+    spec, out, source = get_target(target, jetpack), Path(out), resolve_model(model, ".safetensors")
+    precision = spec.precision(precision)
+    if precision == "int8" and dataset is None:
+        raise SarpruneError("INT8 is calibrated and scored on labelled images. Give them with --data.")
+    if not 0 <= tolerance <= 1:
+        raise SarpruneError(f"--tolerance is an amount of AP, from 0 to 1, and cannot be {tolerance}.")
+    if host is not None:
+        check_host(host)
+    elif profile and not runs_here(spec):
+        raise SarpruneError(
+            f"--profile times layers on the {target} machine. Name it with --host user@board."
+        )
+    choices = {"target": target, "jetpack": spec.jetpack, "precision": precision}
+    if not overwrite:
+        check_vacant(out, choices)
+
+    from sarprune.deploy.convert import convert
+
+    detector = open_detector(source)
+    if dataset is not None and not dataset.validated:
+        dataset = with_validation(dataset)
+    converted = convert(detector, spec, precision, dataset, tolerance)
+    pack(out, converted, detector.card, spec, choices | {"source_sha256": sha256(source.read_bytes())})
+    return {
+        "bundle": str(out),
+        "onnx": str(out / MODEL),
+        "onnx_bytes": (out / MODEL).stat().st_size,
+        **{key: value for key, value in choices.items() if value},
+        "simulated": detector.card.simulated,
+        **{key: value for key, value in converted.evidence.items() if key != "float_layer_names"},
+        **try_out(Bundle(out), spec, host, profile),
+    }

@@ -25,7 +25,7 @@ class CudaGraph:
         self.platform = platform()
         # The graph holds bare addresses, so the module and both ends must live as long as it does.
         self.module = copy.deepcopy(module).eval().cuda().half()
-        self.module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.module.to(memory_format=torch.channels_last)
         self.input = example.detach().to("cuda", torch.half, copy=True, memory_format=torch.channels_last)
         stream, self.graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
         stream.wait_stream(torch.cuda.current_stream())

@@ -11,8 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from sarprune.card import ModelCard
-from sarprune.deploy.predictor import CARD_KEY
+from sarprune.deploy.predictor import CARD_KEY, SIZE_KEY
 from sarprune.files import atomic
+from sarprune.prune.cost import count_macs, count_params
 from sarprune.runtime.errors import SarpruneError
 
 
@@ -52,9 +53,35 @@ def to_onnx(
     model = onnx.load_from_string(file.getvalue())
     if simplify:
         model = simplified(model)
+    hoist_constants(model.graph)
     if card:
-        onnx.helper.set_model_props(model, {CARD_KEY: json.dumps(card.to_dict())})
+        size = {"params": count_params(module), "macs": count_macs(module, example)}
+        onnx.helper.set_model_props(model, {CARD_KEY: json.dumps(card.to_dict()), SIZE_KEY: json.dumps(size)})
     return model
+
+
+def hoist_constants(graph: onnx.GraphProto) -> None:
+    """Make initializers of Constant nodes, and of the Identity nodes through which equal weights are shared.
+
+    TensorRT 8 and the FP16 converter know a constant only in that form.
+    """
+    weights, outputs = (
+        {weight.name: weight for weight in graph.initializer},
+        {value.name for value in graph.output},
+    )
+    for node in list(graph.node):
+        if node.op_type == "Constant" and node.attribute[0].name == "value":
+            value = node.attribute[0].t
+        elif node.op_type == "Identity" and node.input[0] in weights:
+            value = weights[node.input[0]]
+        else:
+            continue
+        if node.output[0] not in outputs:
+            weights[node.output[0]] = weight = graph.initializer.add()
+            weight.CopyFrom(value)
+            weight.name = node.output[0]
+            graph.node.remove(node)
+    del graph.value_info[:]
 
 
 def simplified(model: onnx.ModelProto) -> onnx.ModelProto:

@@ -42,7 +42,7 @@ def imitate_half(model: onnx.ModelProto) -> onnx.ModelProto:
     for node in map(copy.deepcopy, graph.node):
         nodes.append(node)
         for index, name in enumerate(node.output):
-            if name in floats and node.op_type != "Constant":
+            if name in floats:
                 node.output[index] = f"{name}/exact"
                 nodes.append(
                     helper.make_node("Cast", [f"{name}/exact"], [f"{name}/half"], to=TensorProto.FLOAT16)

@@ -27,7 +27,7 @@ CACHED_ELEMENTS = 2**18
 
 
 def work(layers: np.ndarray, other_elements: float, block: int, step: int) -> np.ndarray:
-    """The total of each of `TERMS`, for rows of (in_channels, out_channels, kernel, stride, groups, out_side).
+    """The total of each of `TERMS`, for the arguments of `LatencyModel.predict_ms`.
 
     A runtime pads channels to a multiple of `block`. It has one slower path for a `thin` input, of less
     than a block, and another for a `ragged` one, whose width is no multiple of `step`.

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,7 +17,8 @@ from sarprune.runtime.session import Session, cpu_threads
 if TYPE_CHECKING:
     from sarprune.detectors import Detector
 
-CARD_KEY = "sarprune.card"
+CARD_KEY, SIZE_KEY = "sarprune.card", "sarprune.size"
+EXPORTED = (".onnx", ".engine")
 SHIPPED = Path(__file__).parents[1] / "models"
 
 
@@ -49,28 +50,26 @@ class OnnxPredictor(Predictor):
 
     def __init__(self, model: Path | bytes) -> None:
         self.model, self.threads = model, cpu_threads()
-        self.one_core = Session(model, threads=1)
+        network = Session(model, self.threads)
+        self.metadata: dict[str, str] = network.session.get_modelmeta().custom_metadata_map
         try:
-            card = ModelCard(
-                **json.loads(self.one_core.session.get_modelmeta().custom_metadata_map[CARD_KEY])
-            )
+            card = ModelCard(**json.loads(self.metadata[CARD_KEY]))
         except (KeyError, TypeError, ValueError):
             raise SarpruneError(
                 f"{model!s} does not say what its classes and anchors are. Export it with `sarprune deploy`."
             ) from None
-        super().__init__(card, lambda batch: self.all_cores(batch), "cpu")
+        super().__init__(card, network, "cpu")
 
     @cached_property
-    def all_cores(self) -> Session:
-        return Session(self.model, self.threads) if self.threads > 1 else self.one_core
+    def one_core(self) -> Session:
+        return Session(self.model, threads=1)
 
     def detect(self, images: Sequence[np.ndarray], conf: float, iou: float) -> list[Detections]:
         if not 1 < self.threads <= len(images):
             return super().detect(images, conf, iou)
+        work = partial(detect, self.one_core, card=vars(self.card), conf=conf, iou=iou)
         with ThreadPoolExecutor(self.threads) as pool:
-            return list(
-                pool.map(lambda image: detect(self.one_core, image, vars(self.card), conf, iou), images)
-            )
+            return list(pool.map(work, images))
 
 
 def resolve_model(model: str | Path, suffix: str = ".onnx") -> Path:
@@ -88,6 +87,29 @@ def resolve_model(model: str | Path, suffix: str = ".onnx") -> Path:
         + "".join(f", or {name}" for name in shipped)
         + "."
     )
+
+
+def open_detector(model: str | Path) -> "Detector":
+    """The PyTorch model in a model file, an Ultralytics `.pt` file, or of a shipped model's name."""
+    path = resolve_model(model, ".safetensors")
+    if path.suffix.lower() in EXPORTED:
+        raise SarpruneError(f"{path} is an exported model. Give the .safetensors file that it was made from.")
+    from sarprune.adapters import open_model
+
+    return open_model(path)
+
+
+def engine_predictor(path: Path) -> Predictor:
+    """A bundle's engine, once it has reproduced the bundle's reference outputs."""
+    from sarprune.runtime.folder import ENGINE, MANIFEST, Bundle
+
+    if path.name != ENGINE or not path.with_name(MANIFEST).exists():
+        raise SarpruneError(
+            f"{path} is not the {ENGINE} in a bundle, whose manifest says what an engine's outputs mean. "
+            "Build one with `sarprune deploy --target cuda`."
+        )
+    bundle = Bundle(path.parent)
+    return Predictor(ModelCard(**bundle.card), bundle.verified(), "cuda")
 
 
 def torch_predictor(model: "Detector", device: str = "cpu") -> Predictor:
@@ -108,6 +130,6 @@ def load_predictor(model: str | Path, device: str = "cpu") -> Predictor:
                 "`sarprune deploy --target cuda` builds."
             )
         return OnnxPredictor(path)
-    from sarprune.detectors import load_model
-
-    return torch_predictor(load_model(path), device)
+    if suffix == ".engine":
+        return engine_predictor(path)
+    return torch_predictor(open_detector(path), device)

@@ -5,15 +5,18 @@ from importlib.util import find_spec
 
 from sarprune.runtime.errors import SarpruneError
 
+INT8_TOLERANCE = 0.01
+"""The AP, and the AP50, that INT8 may lose by default."""
+
 # The operators that vision networks export to, as far as each TensorRT release parses them.
 TENSORRT_8_0 = frozenset(
     """Abs Add And ArgMax ArgMin Atan AveragePool BatchNormalization Cast Ceil Clip Concat Constant
-    ConstantOfShape Conv ConvTranspose Cos DepthToSpace DequantizeLinear Div Elu Equal Erf Exp Expand Flatten
-    Floor Gather Gemm GlobalAveragePool GlobalMaxPool Greater HardSigmoid Identity InstanceNormalization
-    LeakyRelu Less Log LogSoftmax MatMul Max MaxPool Mean Min Mul Neg Not Or PRelu Pad Pow QuantizeLinear Range
-    Reciprocal ReduceL1 ReduceL2 ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum Relu Reshape Resize Selu
-    Shape Sigmoid Sin Slice Softmax Softplus Softsign SpaceToDepth Split Sqrt Squeeze Sub Sum Tanh Tile TopK
-    Transpose Unsqueeze Where""".split()  # noqa: SIM905
+    ConstantOfShape Conv ConvTranspose Cos DepthToSpace DequantizeLinear Div Elu Equal Erf Exp Expand
+    Flatten Floor Gather Gemm GlobalAveragePool GlobalMaxPool Greater HardSigmoid Identity
+    InstanceNormalization LeakyRelu Less Log LogSoftmax MatMul Max MaxPool Mean Min Mul Neg Not Or PRelu
+    Pad Pow QuantizeLinear Range Reciprocal ReduceL1 ReduceL2 ReduceMax ReduceMean ReduceMin ReduceProd
+    ReduceSum Relu Reshape Resize Selu Shape Sigmoid Sin Slice Softmax Softplus Softsign SpaceToDepth
+    Split Sqrt Squeeze Sub Sum Tanh Tile TopK Transpose Unsqueeze Where""".split()  # noqa: SIM905
 )
 TENSORRT_8_5 = TENSORRT_8_0 | {"Einsum", "GridSample", "Mod", "Round", "ScatterND", "Sign"}
 TENSORRT_10 = TENSORRT_8_5 | {"HardSwish", "LayerNormalization"}

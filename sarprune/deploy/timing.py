@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sarprune.data.simulate import simulate_scene
-from sarprune.deploy.predictor import load_predictor, resolve_model
+from sarprune.deploy.predictor import EXPORTED, load_predictor, open_detector, resolve_model
 from sarprune.deploy.targets import get_target, has_tensorrt
 from sarprune.runtime.errors import SarpruneError
 from sarprune.runtime.profile import tensorrt_backend
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def deployed(module: "nn.Module", example: "Tensor", target: str) -> Backend:
-    """`module` as it would run on `cpu` (ONNX Runtime) or `cuda` (TensorRT, or else a CUDA graph, in FP16)."""
+    """`module` as it would run on `cpu` (ONNX Runtime) or `cuda` (FP16 TensorRT, or else a CUDA graph)."""
     from sarprune.deploy.cuda_graph import CudaGraph
     from sarprune.deploy.export import to_onnx
     from sarprune.deploy.half import to_half
@@ -60,15 +60,13 @@ def bench(model: str | Path, device: str = "cpu", seconds: float = 1.0) -> dict[
     """
     path = resolve_model(model, ".onnx" if device == "cpu" else ".safetensors")
     network: Any
-    if path.suffix.lower() in (".onnx", ".engine"):
+    if path.suffix.lower() in EXPORTED:
         predictor = load_predictor(path, device)
         card, network = predictor.card, predictor.network
     else:
         from sarprune.deploy.export import example_input
-        from sarprune.detectors import load_model
 
-        detector = load_model(path)
+        detector = open_detector(path)
         card, network = detector.card, deployed(detector, example_input(detector.card), device)
-    return benchmark(network, simulated_images(card, 1)[0], vars(card), seconds) | {
-        "simulated": card.simulated
-    }
+    timings = benchmark(network, simulated_images(card, 1)[0], vars(card), seconds)
+    return timings | {"simulated": card.simulated}

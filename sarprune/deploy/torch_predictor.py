@@ -25,7 +25,7 @@ class TorchPredictor(Predictor):
         except (RuntimeError, AssertionError):
             raise SarpruneError(f"PyTorch cannot use the device {device!r} here. Try --device cpu.") from None
         self.model = copy.deepcopy(model).eval().to(device)
-        self.model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.model.to(memory_format=torch.channels_last)
         self.batch_size = max(1, BATCH_PIXELS["cpu" if device == "cpu" else "cuda"] // model.card.imgsz**2)
 
     @torch.inference_mode()

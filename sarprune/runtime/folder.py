@@ -118,9 +118,7 @@ class Bundle:
             say(f"{platform['runtime']} builds this bundle in FP32. For FP16, deploy with --target cuda.")
         cached = not force and path.is_file() and not self.staleness(path.read_bytes())
         if not cached:
-            say(
-                f"Building the {self.precision} engine with {platform['runtime']}. On a Jetson this takes minutes."
-            )
+            say(f"Building the {self.precision} engine. On a Jetson this takes minutes.")
             plan = build_engine((self.path / MODEL).read_bytes(), self.precision, str(self.path / MODEL))
             write(path, plan)
             write_json(self.path / ENGINE_KEY, self.engine_key(plan))
@@ -136,7 +134,7 @@ class Bundle:
         plan = path.read_bytes()
         reason = self.staleness(plan)
         if reason:
-            raise SarpruneError(f"{path} is stale: {reason}. Run `python3 run.py build` in its folder.")
+            raise SarpruneError(f"{path} is stale: {reason}. Run `python3 run.py build` beside it.")
         return engine.Engine(plan, str(path))
 
     def check(self, network: Backend) -> Dict[str, Any]:
@@ -144,9 +142,10 @@ class Bundle:
 
     def require(self, check: Dict[str, Any]) -> None:
         if not check["passed"]:
+            name = ENGINE if self.on_gpu else MODEL
             remedy = "Run `python3 run.py build --force`" if self.on_gpu else "Upgrade onnxruntime"
             raise SarpruneError(
-                f"Verification failed for {self.path / (ENGINE if self.on_gpu else MODEL)}: {explain(check)}. "
+                f"Verification failed for {self.path / name}: {explain(check)}. "
                 f"{remedy}. If it fails again, deploy with a higher --precision."
             )
 

@@ -6,13 +6,13 @@ import numpy as np
 
 from .processing import IOU, Detections, Network, decode, nms, overlaps, to_input
 
-TOLERANCES = {"fp32": 0.002, "fp16": 0.05, "int8": 0.3}
+TOLERANCES = {"fp32": 0.002, "fp16": 0.05, "int8": 0.2}
 """The largest `relative_error` that each precision's rounding explains. A dead network scores 1 or more."""
 SURE_CONF, FAINT_CONF = 0.5, 0.1
 
 
 class Reference(NamedTuple):
-    """Letterboxed (images, channels, side, side) uint8, and each level's maps (images, channels, rows, columns)."""
+    """Letterboxed (images, channels, side, side) uint8, and each level's raw maps for them."""
 
     inputs: np.ndarray
     outputs: List[np.ndarray]

@@ -1,0 +1,64 @@
+"""Detections for image files, with OpenCV as the only reader."""
+
+from pathlib import Path
+from typing import Any, Dict, Iterator, List
+
+import cv2
+import numpy as np
+
+from .errors import SarpruneError
+from .pixels import Window, to_8bit
+from .processing import Detections, Network, detect
+from .tiling import detect_tiled
+
+SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".jp2", ".pgm", ".webp")
+JPEG_START, JPEG_SCAN, JPEG_END = b"\xff\xd8", b"\xff\xda", b"\xff\xd9"
+
+
+def image_files(inputs: List[Path]) -> Iterator[Path]:
+    for path in inputs:
+        inside = [file for file in path.rglob("[!.]*") if file.suffix.lower() in SUFFIXES and file.is_file()]
+        if not inside and not path.is_file():
+            raise SarpruneError(f"{path} is neither an image nor a folder with images in it. Check the path.")
+        yield from sorted(inside) or [path]
+
+
+def read_image(path: Path, card: Dict[str, Any]) -> np.ndarray:
+    """(height, width, channels) uint8, under the model's scaling rule."""
+    content = path.read_bytes()
+    is_tiff = content[:2] in (b"II", b"MM")
+    flags = cv2.IMREAD_UNCHANGED if is_tiff else cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
+    # A board's OpenCV fills the missing part of a cut JPEG with grey, and says nothing.
+    cut = content.startswith(JPEG_START) and content.find(JPEG_END, content.find(JPEG_SCAN)) < 0
+    try:
+        pixels = None if cut else cv2.imdecode(np.frombuffer(content, np.uint8), flags)
+    except cv2.error:
+        pixels = None
+    if pixels is None:
+        raise SarpruneError(
+            f"OpenCV cannot read {path}. Replace it if it is damaged, or save it as a one-band TIFF or PNG."
+        )
+    try:
+        return to_8bit(pixels, card["channels"], card["scaling"])
+    except SarpruneError as error:
+        raise SarpruneError(f"{path}: {error}") from None
+
+
+def predict_file(network: Network, path: Path, card: Dict[str, Any], conf: float, iou: float) -> List[Any]:
+    """Rows as `sarprune predict` writes them. A large image is cut into tiles."""
+    image = read_image(path, card)
+
+    def in_windows(windows: List[Window]) -> List[Detections]:
+        tiles = (image[top:bottom, left:right] for left, top, right, bottom in windows)
+        return [detect(network, tile, card, conf, iou) for tile in tiles]
+
+    found = detect_tiled(in_windows, image.shape[0], image.shape[1], card["chip_size"])
+    return [
+        {
+            "file": str(path),
+            "bbox": [round(value, 2) for value in (x1, y1, x2 - x1, y2 - y1)],
+            "score": round(score, 4),
+            "label": card["classes"][label],
+        }
+        for (x1, y1, x2, y2), score, label in zip(*(part.tolist() for part in found))
+    ]
