@@ -60,7 +60,7 @@ def _stray_classes(dataset: Dataset) -> Iterator[Problem]:
 
 def _repeats(dataset: Dataset, keys: dict[Path, bytes]) -> Iterator[Problem]:
     first: dict[bytes, Path] = {}
-    for path, key in keys.items():
+    for path, key in sorted(keys.items()):
         if first.setdefault(key, path) != path:
             yield Problem("duplicate", path, f"it has the same pixels as {first[key]}.")
     for earlier, later in (("train", "val"), ("train", "test"), ("val", "test")):

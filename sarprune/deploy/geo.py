@@ -21,12 +21,17 @@ def reproject(points: np.ndarray, source: Any, target: Any) -> np.ndarray:
     return np.array(transform(source, target, *points.T)).T.reshape(-1, 2)
 
 
+def _affine(transform: Any, points: np.ndarray) -> np.ndarray:
+    matrix = np.reshape(transform.to_gdal(), (2, 3))
+    return matrix[:, 0] + points @ matrix[:, 1:].T
+
+
 class Georeference:
     """Where a GeoTIFF's pixels lie, by its geotransform or by its ground control points."""
 
     def __init__(self, raster: Any) -> None:
         self.gcps, gcp_crs = raster.gcps
-        self.transform = None if raster.transform.is_identity or not raster.crs else raster.transform
+        self.transform: Any = None if raster.transform.is_identity or not raster.crs else raster.transform
         self.crs = raster.crs if self.transform else gcp_crs
 
     @classmethod
@@ -54,7 +59,7 @@ class Georeference:
         if not len(pixels):
             return np.zeros((0, 2))
         pixels = pixels.astype(np.float64)
-        ground = np.array(self.transform * tuple(pixels.T)).T if self.transform else self._from_gcps(pixels)
+        ground = _affine(self.transform, pixels) if self.transform else self._from_gcps(pixels)
         points = reproject(ground, self.crs, WGS84)
         points[:, 0] = (points[:, 0] + 180) % 360 - 180
         return points
@@ -116,7 +121,7 @@ class LandMask:
             return self._in_polygons(place.lonlat(pixels))
         if place and self.place and len(pixels):
             ground = reproject(place.lonlat(pixels), WGS84, self.place.crs)
-            pixels = np.array(~self.place.transform * tuple(ground.T)).T  # type: ignore[operator]
+            pixels = _affine(~self.place.transform, ground)
         inside = ((pixels >= 0) & (pixels < self.shape[::-1])).all(1)
         with open_image(self.path) as mask:
             values = [mask.raw((x, y, x + 1, y + 1)).flat[0] for x, y in pixels[inside].astype(int).tolist()]

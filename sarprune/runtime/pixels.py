@@ -86,9 +86,9 @@ def _guess_units(blocks: np.ndarray, values: np.ndarray) -> str:
     spread = np.sqrt(np.nanmean(residual**2, 1)) + 1e-30
     skewness = np.nanmean(residual**3, 1) / spread**3
     if median >= 1:
-        return "db" if np.median(skewness) < 0 else "amplitude"
+        return "db" if np.median(skewness) < 0.12 else "amplitude"
     normalised = values.max() == 1
-    return "intensity" if not normalised and np.median(skewness * mean / spread) > 1.45 else "amplitude"
+    return "intensity" if not normalised and np.median(skewness * mean / spread) > 1.6 else "amplitude"
 
 
 def _amplitude(values: np.ndarray, units: str) -> np.ndarray:

@@ -41,6 +41,8 @@ def _entries(settings: dict[str, Any]) -> list[tuple[str, str]]:
         (split, entry.replace("\\", "/"))
         for key, value in settings.items()
         if (split := split_name(key))
+        # Ultralytics insists on `val`, so a dataset without one names its training images again.
+        and (split != "val" or value != settings.get("train"))
         for entry in (value if isinstance(value, list) else [value])
         if entry and isinstance(entry, str) and entry not in ("null", "~")
     ]
