@@ -6,13 +6,14 @@ channels, like ASFF's weights, which the graph would otherwise tie to those chan
 """
 
 import warnings
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 import torch_pruning as tp
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from sarprune.detectors.resize import is_depthwise
 
@@ -41,10 +42,11 @@ class Fenced(nn.Module):
         self.model, self.fences = model, nn.ModuleList()
         self.reasons: dict[Any, str] = {}
         self.ends: list[Tensor] = []
-        self.sources: dict[nn.Module, nn.Module] = {self: self.fence(example, "is tied to the model's input")}
+        self.entrance = self.fence(example, "is tied to the model's input")
+        self.exits: dict[tuple[nn.Module, int, torch.Size], nn.Module] = {}
         self.names = {module: name for name, module in model.named_modules()}
         marked = [m for m in model.modules() if hasattr(m, "prune_opaque") or hasattr(m, "prune_broadcast")]
-        self.hooks = [module.register_forward_hook(self.cut) for module in marked]
+        self.hooks = [module.register_forward_hook(self.cut, with_kwargs=True) for module in marked]
         # The graph only sees layers that exist before it starts, and this pass creates the fences.
         self(example)
 
@@ -60,24 +62,37 @@ class Fenced(nn.Module):
                 self.ends.append(tensor.clone())
                 self.reasons[self.ends[-1].grad_fn] = reason
 
-    def cut(self, module: Any, inputs: tuple[Any, ...], output: Tensor) -> Tensor:
+    def cut(self, module: Any, inputs: tuple[Any, ...], keywords: dict[str, Any], output: Any) -> Any:
         if not hasattr(module, "prune_opaque"):
             self.end(output, "is a fusion weight")
             return output.detach()
         reason = f"borders {self.names[module]}: {module.prune_opaque}"
-        self.end(inputs, reason)
-        if module not in self.sources:
-            self.sources[module] = self.fence(output, reason)
-        return self.sources[module](output.detach())
+        self.end((inputs, keywords), reason)
+
+        def restart(tensor: Tensor) -> Tensor:
+            if not tensor.is_floating_point() or tensor.ndim < 2:
+                return tensor.detach()
+            key = module, len(self.ends), tensor.shape
+            if key not in self.exits:
+                self.exits[key] = self.fence(tensor, reason)
+            return self.exits[key](tensor.detach())
+
+        return tree_map_only(Tensor, restart, output)
 
     def forward(self, example: Tensor) -> list[Tensor]:
         self.ends = []
-        self.end(self.model(self.sources[self](example)), "is a model output")
+        self.end(self.model(self.entrance(example)), "is a model output")
         return self.ends
 
 
 def is_dense(layer: Any) -> bool:
     return isinstance(layer, nn.Linear) or (isinstance(layer, nn.Conv2d) and layer.groups == 1)
+
+
+def name_node(node: Any, names: dict[Any, str]) -> str:
+    if (layer := node.module) not in names:
+        return f"the operation {node.type.name.lower()}"
+    return f"{names[layer]} ({'grouped ' * (getattr(layer, 'groups', 1) > 1)}{type(layer).__name__})"
 
 
 def follow(root: Any, graph: tp.DependencyGraph, fenced: Fenced, names: dict[Any, str]) -> Tie:
@@ -104,15 +119,20 @@ def follow(root: Any, graph: tp.DependencyGraph, fenced: Fenced, names: dict[Any
                 if len(layer.weight) != tie.width or starts != {0}:
                     tie.held = f"is tied to only a part of {names[layer]}"
         else:
-            kind = (
-                f"{names[layer]}, a {type(layer).__name__}"
-                if layer in names
-                else f"a {node.type.name.lower()}"
-            )
-            tie.held = f"passes through {kind}, which ties channels to their positions"
+            tie.held = f"passes through {name_node(node, names)}, which ties channels to their positions"
         if set(item.idxs) != starts | {start + last for start in starts}:
             tie.held = tie.held or "is reshaped or broadcast"
     return tie
+
+
+def hold_shared(ties: list[Tie], model: nn.Module) -> None:
+    """A weight that two layers share cannot lose different channels for each."""
+    state = model.state_dict(keep_vars=True)
+    uses = Counter(map(id, state.values()))
+    for tie in ties:
+        for name, _, _ in tie.places:
+            if uses[id(state[name])] > 1:
+                tie.held = f"reaches {name}, which is shared"
 
 
 def find_ties(model: nn.Module, example: Tensor, order: list[nn.Module]) -> list[Tie]:
@@ -129,4 +149,5 @@ def find_ties(model: nn.Module, example: Tensor, order: list[nn.Module]) -> list
     for layer in filter(is_dense, order):
         if layer in graph.module2node and not any(layer in tie.writers for tie in ties):
             ties.append(follow(layer, graph, fenced, names))
+    hold_shared(ties, model)
     return ties

@@ -9,6 +9,7 @@ import copy
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,15 @@ from sarprune.prune.cost import count_macs
 from sarprune.prune.slicing import set_early_stride
 from sarprune.prune.space import Block, ChannelSpace, Group, Held, Layer, Segment, View
 from sarprune.prune.ties import Tie, find_ties
+from sarprune.prune.verify import blaming, mismatch
 from sarprune.runtime.errors import SarpruneError
+
+
+def misfit(example: Tensor, name: str, cause: str) -> SarpruneError:
+    return SarpruneError(
+        f"The model fails at {name or 'its top level'} on an example of shape {tuple(example.shape)}: "
+        f"{cause}. Give an example that it accepts as its one input, with a batch axis."
+    )
 
 
 def run_layers(model: nn.Module, example: Tensor) -> tuple[dict[Any, int], int]:
@@ -30,7 +39,8 @@ def run_layers(model: nn.Module, example: Tensor) -> tuple[dict[Any, int], int]:
         positions[layer] += output.numel() // len(layer.weight)
 
     hooks = [m.register_forward_hook(record) for m in model.modules() if isinstance(m, nn.Conv2d | nn.Linear)]
-    macs = count_macs(model, example)
+    with blaming(model, partial(misfit, example)):
+        macs = count_macs(model, example)
     for hook in hooks:
         hook.remove()
     return positions, macs
@@ -69,10 +79,7 @@ def lay_out(ties: list[Tie], state: dict[str, Tensor]) -> dict[str, dict[int, tu
             end = start + ties[group].width
         segments.append(Segment(None, state[name].shape[axis] - end))
         if any(segment.fixed < 0 for segment in segments):
-            raise SarpruneError(
-                f"The channels of {name} could not be traced. Set `prune_opaque = 'reason'` on the module that "
-                "holds it, to keep that module whole."
-            )
+            raise mismatch(name.rpartition(".")[0], "the channels that reach it do not fit its weights")
         axes[name][axis] = tuple(segment for segment in segments if segment != Segment(None))
     return dict(axes)
 
@@ -94,17 +101,37 @@ def has_full_size_stem(space: ChannelSpace, strides: np.ndarray) -> bool:
     return strides[:2].tolist() == [1, 2] and readers == [space.layers[1]]
 
 
+def why_untraced(model: nn.Module, name: str) -> str:
+    for end in range(len(parts := name.split(".")) + 1):
+        if reason := getattr(model.get_submodule(owner := ".".join(parts[:end])), "prune_opaque", None):
+            return f"is inside {owner or 'the model'}: {reason}"
+    if getattr(model.get_submodule(name), "groups", 1) > 1:
+        return "is a grouped convolution"
+    return "gets no gradient from the model's outputs"
+
+
+def require_plain_weights(model: nn.Module) -> None:
+    for name, layer in model.named_modules():
+        if isinstance(layer, nn.Conv2d | nn.Linear) and not isinstance(layer.weight, nn.Parameter):
+            raise SarpruneError(
+                f"The weight of {name} is computed from other tensors, so it cannot be sliced. Make it a "
+                "plain parameter first, with `remove_parametrizations`, `remove_weight_norm` or `prune.remove`."
+            )
+
+
 def trace(model: nn.Module, example: Callable[[int], Tensor], sizes: Sequence[int]) -> ChannelSpace:
     """`example(imgsz)` gives one input on the CPU. The first of `sizes` is the model's own."""
+    require_plain_weights(model)
     model = copy.deepcopy(model).cpu().float().eval()
     names = {module: name for name, module in model.named_modules()}
     positions, _ = run_layers(model, example(sizes[0]))
-    ties = find_ties(model, example(sizes[0]), list(positions))
+    with blaming(model, mismatch):
+        ties = find_ties(model, example(sizes[0]), list(positions))
     free = [tie for tie in ties if not tie.held]
     held = [Held(tie.name, tie.width, tie.held) for tie in ties if tie.held]
     traced = {writer for tie in ties for writer in tie.writers}
     held += [
-        Held(names[layer], len(layer.weight), "is grouped, or inside a module that stays whole")
+        Held(names[layer], len(layer.weight), why_untraced(model, names[layer]))
         for layer in positions
         if layer not in traced and not is_depthwise(layer)
     ]

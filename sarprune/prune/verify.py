@@ -1,7 +1,8 @@
 """The check that a traced space is right: a sliced network computes what the masked one does."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -26,31 +27,53 @@ def random_encoding(space: ChannelSpace, rng: np.random.Generator) -> Encoding:
 
 
 def mismatch(name: str, cause: str) -> SarpruneError:
-    return SarpruneError(
-        f"Pruning would break this model at {name}: {cause}. Channels are used there, or just before, in a way "
-        "that tracing cannot follow. Set `prune_opaque = 'reason'` on that module to keep it whole."
+    """`name` is a module's, or empty for the model itself."""
+    remedy = (
+        f"Keep that module whole with `model.get_submodule({name!r}).prune_opaque = 'reason'`."
+        if name
+        else "Move that step into a module, and set `prune_opaque = 'reason'` on it to keep it whole."
     )
+    return SarpruneError(
+        f"Pruning would break this model at {name or 'its top level'}: {cause}. Channels are used there, or "
+        f"just before, in a way that tracing cannot follow. {remedy}"
+    )
+
+
+@contextmanager
+def blaming(model: nn.Module, explain: Callable[[str, str], SarpruneError]) -> Iterator[None]:
+    """Replace an error in a forward pass by `explain(name, cause)`, for the innermost running module."""
+    running: list[str] = []
+
+    def leave(*_: Any) -> None:
+        running.pop()
+
+    with ExitStack() as hooks:
+        for name, module in model.named_modules():
+            enter = partial(lambda name, *_: running.append(name), name)
+            hooks.enter_context(module.register_forward_pre_hook(enter))
+            hooks.enter_context(module.register_forward_hook(leave))
+        try:
+            yield
+        except (RuntimeError, ValueError, AssertionError, IndexError, TypeError) as error:
+            raise explain(running[-1] if running else "", str(error).partition("\n")[0]) from error
 
 
 def layer_outputs(model: nn.Module, example: Tensor) -> dict[str, Any]:
     """What each module returned, by name. The model's own outputs are under the empty name."""
-    outputs, running = {}, []
+    outputs = {}
 
-    def leave(name: str, _module: nn.Module, _inputs: Any, output: Any) -> None:
-        running.pop()
+    def record(name: str, _module: nn.Module, _inputs: Any, output: Any) -> None:
         outputs[name] = output.clone() if isinstance(output, Tensor) else output
 
     for name, module in model.named_modules():
-        module.register_forward_pre_hook(partial(lambda name, *_: running.append(name), name))
-        module.register_forward_hook(partial(leave, name))
-    try:
+        module.register_forward_hook(partial(record, name))
+    with blaming(model, mismatch):
         model(example)
-    except (RuntimeError, ValueError, AssertionError, IndexError) as error:
-        raise mismatch(running[-1] or "its top level", str(error).splitlines()[0]) from error
     return outputs
 
 
 def compare(name: str, sliced: Tensor, masked: Tensor) -> None:
+    sliced, masked = sliced.float().nan_to_num(), masked.float().nan_to_num()
     if sliced.shape != masked.shape or (sliced - masked).abs().max() > TOLERANCE * masked.abs().max() + 1e-12:
         raise mismatch(name, "the sliced network's values differ from the masked network's")
 
@@ -60,6 +83,8 @@ def verify(model: nn.Module, space: ChannelSpace, example: Callable[[int], Tenso
     """Try a random encoding on randomly ordered channels, and name the first layer that goes wrong."""
     rng = np.random.default_rng(seed)
     encoding, model = random_encoding(space, rng), copy.deepcopy(model).cpu().float().eval()
+    # A group that kept its width by chance would hide whatever depends on that width.
+    encoding = replace(encoding, widths=tuple(np.minimum(encoding.widths, space.widths - 1).clip(1).tolist()))
     keep = [torch.from_numpy(rng.permutation(width)) for width in space.widths]
     inputs = example(encoding.imgsz)
     whole = replace(encoding, widths=space.full.widths, blocks=space.full.blocks)
@@ -81,4 +106,4 @@ def verify(model: nn.Module, space: ChannelSpace, example: Callable[[int], Tenso
                 compare(layer.name, got[layer.name], wanted[layer.name].index_select(axis, positions))
         for pair in zip(tree_leaves(got[""]), tree_leaves(wanted[""]), strict=True):
             if isinstance(pair[0], Tensor):
-                compare("its outputs", *pair)
+                compare("", *pair)
