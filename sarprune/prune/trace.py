@@ -115,7 +115,7 @@ def require_plain_weights(model: nn.Module) -> None:
         if isinstance(layer, nn.Conv2d | nn.Linear) and not isinstance(layer.weight, nn.Parameter):
             raise SarpruneError(
                 f"The weight of {name} is computed from other tensors, so it cannot be sliced. Make it a "
-                "plain parameter first, with `remove_parametrizations`, `remove_weight_norm` or `prune.remove`."
+                "parameter first, with `remove_parametrizations`, `remove_weight_norm` or `prune.remove`."
             )
 
 

@@ -4,7 +4,11 @@ import torch
 from sarprune.adapters.dfl import DflDetector, assign, pairwise_iou
 from sarprune.adapters.ultralytics import load_checkpoint
 from sarprune.card import ModelCard
+from sarprune.data.simulate import simulate
 from sarprune.detectors.boxes import iou
+from sarprune.training.detection import DetectionTask
+from sarprune.training.loop import Trainer, train
+from sarprune.training.recipe import Recipe
 
 EMPTY = [-1, 0, 0, 1, 1]
 HEAD = DflDetector(ModelCard(family="ultralytics", classes=["a", "b"], imgsz=64, chip_size=64, head="dfl"))
@@ -92,3 +96,16 @@ def test_nothing_depends_on_values_as_a_cuda_graph_requires():
     loss.backward()
     assert loss.dtype == torch.float32
     assert HEAD.decode(maps)[0].shape == (2, 84, 4)
+
+
+@pytest.mark.gpu
+def test_training_with_a_teacher_runs_as_a_cuda_graph(original, checkpoint, tmp_path):
+    path, samples = (
+        checkpoint(original()),
+        simulate(tmp_path / "data", train=8, test=2, size=64).split("train"),
+    )
+    task = DetectionTask(load_checkpoint(path), samples, samples, batch=8, device=torch.device("cuda"))
+    trainer = Trainer(load_checkpoint(path), task, Recipe(steps=40), teacher=task.detector, validations=1)
+    train("Training", trainer)
+    assert trainer.replay.graphs
+    assert trainer.history[-1]["loss"] < trainer.history[0]["loss"]
