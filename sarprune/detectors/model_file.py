@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save
 from torch import Tensor, nn
 
 from sarprune.card import ModelCard
@@ -34,10 +34,10 @@ def write_tensors(path: Path, state: dict[str, Tensor], header: dict[str, Any]) 
         name: tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
         for name, tensor in state.items()
     }
+    metadata = {"sarprune": json.dumps({"format": FORMAT, "crc32": checksum(state), **header})}
     with atomic(path) as partial:
-        save_file(
-            state, partial, {"sarprune": json.dumps({"format": FORMAT, "crc32": checksum(state), **header})}
-        )
+        # Not save_file, which makes files that only their owner can read.
+        partial.write_bytes(save(state, metadata))
 
 
 @contextmanager

@@ -9,7 +9,8 @@ import torch
 from sarprune.card import ModelCard
 from sarprune.data.images import read_image
 from sarprune.data.samples import Dataset
-from sarprune.detectors import FAMILIES, Detector, build_detector, load_model
+from sarprune.deploy.predictor import open_detector
+from sarprune.detectors import FAMILIES, Detector, build_detector
 from sarprune.detectors.anchors import fit_anchors
 from sarprune.detectors.families import family
 from sarprune.pipeline.settings import Settings, build
@@ -22,18 +23,6 @@ MIN_SHIP_PIXELS = 3
 
 def is_file(model: str) -> bool:
     return model not in FAMILIES
-
-
-def open_detector(model: str | Path) -> Detector:
-    """A model file, an Ultralytics `.pt` file, or the name of a shipped model."""
-    from sarprune.deploy.predictor import resolve_model
-
-    path = resolve_model(model, ".safetensors")
-    if path.suffix.lower() == ".pt":
-        from sarprune.adapters.ultralytics import load_checkpoint
-
-        return load_checkpoint(path)
-    return load_model(path)
 
 
 def measure_ships(dataset: Dataset, imgsz: int) -> tuple[np.ndarray, int]:
@@ -99,6 +88,6 @@ def adopt(settings: Settings, dataset: Dataset, provenance: dict[str, object]) -
         imgsz=imgsz,
         chip_size=measure_ships(dataset, imgsz)[1],
         simulated=card.simulated or dataset.simulated,
-        provenance=provenance | {"base": Path(settings.model).name} | licence,
+        provenance=card.provenance | provenance | {"base": Path(settings.model).name} | licence,
     )
     return model

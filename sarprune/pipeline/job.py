@@ -17,7 +17,7 @@ from sarprune.deploy.evaluate import evaluate
 from sarprune.deploy.predictor import torch_predictor
 from sarprune.detectors import Detector, load_model, save_model
 from sarprune.pipeline.base_model import base_model, is_file
-from sarprune.pipeline.info import size_of
+from sarprune.pipeline.info import describe, size_of
 from sarprune.pipeline.options import Options
 from sarprune.pipeline.run import OWNED, SIMULATED, Run, read_json
 from sarprune.pipeline.settings import as_dict, merge, read_config, resolve
@@ -151,7 +151,7 @@ class Job:
         def measure() -> None:
             model, split = load_model(path), "test" if "test" in self.dataset.splits else "val"
             scores = evaluate(torch_predictor(model, str(self.device)), self.dataset, split)
-            figures = size_of(model) | {"file_bytes": path.stat().st_size} | scores
+            figures = describe(model.card, size_of(model), path) | scores
             self.run.finish(stage, self.run.result(stage) | {"figures": figures})
 
         once(lambda: None if "figures" in self.run.result(stage) else measure())

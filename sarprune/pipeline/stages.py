@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from sarprune.deploy import bundle
+from sarprune.deploy.export import example_input
 from sarprune.deploy.targets import get_target
 from sarprune.deploy.timing import measure_latency
 from sarprune.detectors import load_model
-from sarprune.pipeline.info import example_for
 from sarprune.pipeline.job import Job
 from sarprune.pipeline.options import Options
 from sarprune.pipeline.plots import plot_front
@@ -64,7 +64,7 @@ def publish(job: Job, pruned: Pruned, filename: str) -> dict[str, Any]:
 
     def latency_ms(path: str) -> float:
         model = load_model(path)
-        return measure_latency(model, example_for(model), "cpu")
+        return measure_latency(model, example_input(model.card), "cpu")
 
     for figures in models.values():
         figures["latency_ms"] = once(lambda: latency_ms(figures["model"]))  # noqa: B023

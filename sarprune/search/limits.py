@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from sarprune.deploy.targets import get_target
 from sarprune.prune.cost import CostCounter
 from sarprune.prune.space import Encoding
 from sarprune.prune.widths import Fits, Ladder
@@ -27,7 +28,8 @@ class Limits:
     def __init__(self, budget: Budget, counter: CostCounter, latency: Latency | None = None) -> None:
         self.budget, self.counter, self.latency, self.space = budget, counter, latency, counter.space
         self.genetics = Genetics(self.space, budget.wide)
-        self.alignment = latency.target.alignment if latency else None
+        for_speed = budget.max_macs is not None or budget.max_latency is not None
+        self.alignment = get_target(budget.target).alignment if for_speed else None
         self.ladder = Ladder(self.space, self.alignment)
         self.max_macs = budget.max_macs or math.inf
         if (ratio := budget.ratio) and (even := self.ladder.uniform(lambda e: counter.ratio(e) >= ratio)):

@@ -150,7 +150,7 @@ class Trainer:
             for part, state in zip(self.stateful(), saved["states"], strict=True):
                 if state:
                     part.load_state_dict(state)
-        except (RuntimeError, ValueError, KeyError, EOFError, pickle.UnpicklingError) as error:
+        except (RuntimeError, ValueError, KeyError, EOFError, OSError, pickle.UnpicklingError) as error:
             raise SarpruneError(
                 f"{path} is damaged or from another model. Delete it to restart this stage."
             ) from error

@@ -1,0 +1,125 @@
+import re
+
+import numpy as np
+import pytest
+import torch
+
+from sarprune import Budget, SarpruneError, Settings
+from sarprune.pipeline.base_model import base_model
+from sarprune.prune.cost import CostCounter, count_params
+from sarprune.prune.pruningnet import PruningNet
+from sarprune.prune.trace import trace
+from sarprune.prune.verify import random_encoding
+from sarprune.search import latency
+from sarprune.search.budget import parse_count
+from sarprune.search.evolution import SearchSettings, evolve, pareto_front
+from sarprune.search.fitness import Fitness
+from sarprune.search.limits import Limits
+
+
+def example(imgsz):
+    return torch.rand(1, 1, imgsz, imgsz)
+
+
+@pytest.fixture(scope="module")
+def counter(new_detector):
+    return CostCounter(trace(new_detector(width=0.25), example, [96, 64]))
+
+
+def search(limits, fitness, seed=0, pareto=False, **settings):
+    def express(genome):
+        return limits.express(genome, limits.ladder)
+
+    settings = SearchSettings(candidates=200, population=20, **settings)
+    return evolve(limits.genetics, express, fitness, limits.main_cost, settings, seed, pareto)
+
+
+@pytest.mark.parametrize("preset", ["demo", "quick", "full"])
+@pytest.mark.parametrize("family", ["improved-yolov3", "lmsd-yolo"])
+def test_every_preset_leaves_room_to_search(preset, family, scenes):
+    model = base_model(Settings.of(preset, model=family), scenes)
+    if family == "improved-yolov3":
+        low, high = {"demo": (1e6, 2e6), "quick": (3.9e6, 6e6), "full": (62e6, 66e6)}[preset]
+        assert low <= count_params(model) <= high
+    counter = CostCounter(trace(model, example, [64]))
+    for ratio in (0.5, 0.8):
+        limits, rng = Limits(Budget(ratio=ratio), counter), np.random.default_rng(0)
+        uniform = limits.ladder.uniform(limits.fits)
+        encodings = {limits.express(limits.genetics.random(rng), limits.ladder) for _ in range(20)}
+        assert len(encodings) == 20
+        assert ratio <= counter.ratio(uniform) < ratio + 0.02
+        for encoding in encodings:
+            assert counter.ratio(encoding) >= ratio and counter.macs(encoding) <= counter.macs(uniform)
+            assert all(encoding.blocks) and not encoding.early_stride
+
+
+def test_evolution_is_seeded_keeps_its_budget_and_beats_random_search(counter):
+    limits = Limits(Budget(max_params=1e5), counter)
+    hidden = limits.express(limits.genetics.random(np.random.default_rng(99)), limits.ladder)
+    scored = []
+
+    def closeness(encodings):
+        scored.extend(encodings)
+        return [-np.abs(np.log(np.divide(encoding.widths, hidden.widths))).mean() for encoding in encodings]
+
+    evolved = search(limits, closeness)
+    assert len(scored) == len(set(scored)) == 200
+    assert max(map(counter.params, scored)) <= 1e5
+    assert all(len({getattr(e, gene) for e in scored}) > 1 for gene in ("blocks", "imgsz", "early_stride"))
+    assert [c.encoding for c in search(limits, closeness)] == [c.encoding for c in evolved]
+    best, random_best = (
+        max(c.fitness.values[0] for c in each)
+        for each in (evolved, search(limits, closeness, strategy="random"))
+    )
+    assert best > random_best
+
+
+def test_the_front_holds_only_candidates_that_nothing_beats(counter):
+    limits = Limits(Budget(max_macs=2e7), counter)
+    candidates = search(limits, lambda encodings: [counter.params(e) for e in encodings], pareto=True)
+    values = {candidate.fitness.values for candidate in candidates}
+    unbeaten = {a for a in values if not any(b != a and b[0] >= a[0] and b[1] <= a[1] for b in values)}
+    assert {candidate.fitness.values for candidate in pareto_front(candidates)} == unbeaten
+
+
+@pytest.mark.parametrize("name, value", [("ratio", 0.999), ("max_macs", 10), ("max_params", 10)])
+def test_an_impossible_budget_names_one_that_can_be_met(counter, name, value):
+    with pytest.raises(SarpruneError, match="tightest") as refusal:
+        Limits(Budget(**{name: value}), counter)
+    offered = parse_count(re.search(r"(\S+)\.$", str(refusal.value))[1])
+    limits = Limits(Budget(**{name: offered}), counter)
+    assert limits.fits(limits.smallest)
+    with pytest.raises(SarpruneError):
+        Limits(Budget(**{name: offered + 0.002 if name == "ratio" else offered * 0.99}), counter)
+
+
+def test_finalists_are_refitted_until_the_clock_agrees(counter, new_detector, tmp_path, monkeypatch):
+    table = latency.latency_model("tx2")
+    monkeypatch.setattr(latency, "latency_model", lambda *_: table)
+    monkeypatch.setattr(latency.Latency, "measure_ms", lambda self, e: 1.2 * self.terms(e).sum())
+    timer = latency.Latency(
+        new_detector(width=0.25), counter, example, Budget(max_latency=1), tmp_path / "t.json"
+    )
+    budget_ms = 0.9 * timer.measure_ms(counter.space.full)
+    limits = Limits(Budget(max_latency=budget_ms), counter, timer)
+    assert timer.factors == pytest.approx([1.2, 1.2])
+
+    timer.factors = np.array([1.0, 1.0])
+    assert timer.measure_ms(limits.ladder.uniform(limits.fits)) > budget_ms
+    _, encoding = limits.settle(lambda fits: (None, limits.ladder.uniform(fits)))
+    assert 0.9 * budget_ms < timer.measure_ms(encoding) <= budget_ms
+    assert all(width % limits.alignment == 0 or width in (4, 8) for width in encoding.widths)
+
+
+def test_scores_survive_a_kill_and_are_not_computed_again(new_detector, task_for, tmp_path, monkeypatch):
+    model = new_detector()
+    task, log = task_for(model), tmp_path / "candidates.jsonl"
+    space = trace(model, example, [64])
+    net = PruningNet(model, space, space.full.widths, hidden=0)
+    encodings = [random_encoding(space, np.random.default_rng(seed)) for seed in range(3)]
+    calls = []
+    monkeypatch.setattr(task, "score", lambda *_: calls.append(1) or torch.tensor(len(calls)))
+    assert Fitness(net, task, log)([*encodings, encodings[0]]) == [1, 2, 3, 1]
+    log.write_text(log.read_text()[:-20])
+    assert Fitness(net, task, log)(encodings) == [1, 2, 4]
+    assert Fitness(net, task, log)(encodings) == [1, 2, 4]

@@ -1,0 +1,104 @@
+import copy
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from sarprune.data.samples import Sample
+from sarprune.deploy.evaluate import score_detections
+from sarprune.runtime.processing import Detections, nms
+from sarprune.training import store
+from sarprune.training.augment import Augmentation, paint, plan_mosaics
+from sarprune.training.metrics import average_precision, suppress
+from sarprune.training.muon import Muon
+from sarprune.training.narrow_norm import folded_norms
+from sarprune.training.store import ImageStore, pad_targets
+
+CPU = torch.device("cpu")
+
+
+def test_a_streamed_dataset_gives_the_batches_of_a_held_one(new_detector, task_for, monkeypatch, device):
+    held = task_for(new_detector(), device)
+    monkeypatch.setattr(store, "MAX_HELD_BYTES", 1000)
+    streamed = task_for(new_detector(), device)
+    assert streamed.store.pixels.numel() == 0
+    torch.testing.assert_close(streamed.draw(3), held.draw(3))
+
+
+def test_mosaic_boxes_follow_their_ships(scenes, new_detector):
+    images = ImageStore(scenes.split("train"), new_detector().card, 64, CPU)
+    images.pixels.zero_()
+    images.pixels[..., 20:32, 10:40] = 255
+    images.targets = [np.array([[0, 10, 20, 40, 32]], np.float32)] * len(images)
+    indices, windows, targets = plan_mosaics(images, 32, Augmentation(gain=1), np.random.default_rng(0), 0.0)
+    mosaics = paint(images.take(indices), torch.from_numpy(windows), 256)[:, 0] > 0.5
+    labelled = torch.zeros_like(mosaics)
+    for mask, boxes in zip(labelled, targets, strict=True):
+        for x1, y1, x2, y2 in (boxes[:, 1:] * 256).round().astype(int):
+            mask[y1:y2, x1:x2] = True
+    assert (mosaics & labelled).sum() / labelled.sum() > 0.98
+    assert (mosaics & labelled).sum() / mosaics.sum() > 0.85
+
+
+def test_diou_nms_spares_the_neighbour_that_plain_nms_removes():
+    # IoU is 70/130 = 0.538 for the second box and 63/137 = 0.460 for the third. The third's centre is 3.7 away
+    # in an enclosing box of 13.7 by 10, so its DIoU is 0.460 - 13.69/287.69 = 0.412, under the 0.45 threshold.
+    boxes = np.array([[0, 0, 10, 10], [0, 3, 10, 13], [3.7, 0, 13.7, 10]], np.float32)
+    scores = np.array([0.9, 0.8, 0.7], np.float32)
+    candidates = torch.from_numpy(np.column_stack([np.zeros(3), boxes, scores]))[None]
+    for kind, wanted in {"iou": [0.9], "diou": [0.9, 0.7]}.items():
+        assert nms(Detections(boxes, scores, np.zeros(3, int)), 0.45, kind).scores == pytest.approx(wanted)
+        assert suppress(candidates, 3, kind)[0, :, 5].tolist() == pytest.approx([*wanted, 0, 0][:3])
+
+
+def test_validation_ap_agrees_with_coco():
+    rng = np.random.default_rng(0)
+    corners = rng.uniform(0, 400, (60, 5, 2))
+    truth = np.concatenate([rng.integers(2, size=(60, 5, 1)), corners, corners + 20], -1)
+    found = np.concatenate([truth, truth], 1)
+    found[..., 1:] += rng.normal(0, 2, found[..., 1:].shape)
+    found = np.concatenate([found, -np.sort(-rng.random((60, 10, 1)), axis=1)], -1)
+    ours = average_precision(
+        torch.from_numpy(found).float(), torch.from_numpy(pad_targets(list(truth), 8)), 2
+    )
+    coco = score_detections(
+        [Detections(rows[:, 1:5], rows[:, 5], rows[:, 0].astype(int)) for rows in found],
+        [Sample(None, rows[:, 1:], rows[:, 0].astype(int)) for rows in truth],
+        ["a", "b"],
+    )
+    assert 0.2 < coco["ap"] == pytest.approx(float(ours), abs=0.006)
+
+
+def test_stacked_muon_steps_like_torch_muon():
+    torch.manual_seed(0)
+    shapes = [(16, 8, 3, 3), (12, 20, 1, 1), (24, 4, 1, 1), (64, 64, 3, 3)]
+    ours = [
+        nn.Parameter(torch.zeros(shape).contiguous(memory_format=torch.channels_last)) for shape in shapes
+    ]
+    theirs = [nn.Parameter(torch.zeros(shape).flatten(1)) for shape in shapes]
+    optimizers = (
+        Muon(ours, torch.tensor(0.01), 0.1),
+        torch.optim.Muon(theirs, 0.01, 0.1, adjust_lr_fn="match_rms_adamw"),
+    )
+    for _ in range(3):
+        for weight, matrix in zip(ours, theirs, strict=True):
+            weight.grad = torch.randn_like(weight)
+            matrix.grad = weight.grad.flatten(1).clone()
+        for optimizer in optimizers:
+            optimizer.step()
+    for weight, matrix in zip(ours, theirs, strict=True):
+        assert (weight.flatten(1) - matrix).norm() < 0.05 * matrix.norm()
+
+
+def test_folded_batchnorm_is_close_to_plain_batchnorm():
+    torch.manual_seed(0)
+    plain = nn.BatchNorm2d(6)
+    nn.init.uniform_(plain.weight)
+    folded = copy.deepcopy(plain)
+    x = torch.randn(32, 6, 64, 64) * torch.arange(1, 7)[:, None, None] + 3
+    with folded_norms(folded):
+        ours = folded(x.contiguous(memory_format=torch.channels_last))
+    assert 0 < (ours - plain(x)).abs().mean() < 0.01
+    torch.testing.assert_close(folded.running_var, plain.running_var, rtol=1e-3, atol=0)
+    torch.testing.assert_close(folded.running_mean, plain.running_mean, rtol=1e-3, atol=0)
