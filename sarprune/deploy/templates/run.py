@@ -1,7 +1,13 @@
 """Build, verify, time and run this bundle's model. See README.md, or `python3 run.py --help`."""
 
+import os
+import platform
 import sys
 from pathlib import Path
+
+if platform.machine() == "aarch64":
+    # numpy 1.19.5, which pip gives Python 3.6, dies of an illegal instruction on a Jetson without this.
+    os.environ.setdefault("OPENBLAS_CORETYPE", "ARMV8")
 
 try:
     from runtime.commands import main

@@ -1,0 +1,186 @@
+"""A bundle's run.py under JetPack 4.6's Python, numpy and OpenCV, against stand-ins for TensorRT."""
+
+import json
+import os
+import shutil
+import subprocess
+
+import cv2
+import numpy as np
+import pytest
+
+from sarprune.deploy.bundle import deploy
+from sarprune.deploy.latency import latency_model
+from sarprune.deploy.predict import predict
+from sarprune.deploy.results import board_results
+from tests.deploy.conftest import STAND_INS, stand_in_env
+from tests.deploy.squares import picture
+
+VERSIONS = ["8.2.1.8", "8.5.2.2", "10.3.0", "11.0.0"]
+
+
+@pytest.fixture
+def run(python36, tx2_bundle):
+    def run(*arguments, bundle=tx2_bundle, **env):
+        env = {"PATH": os.environ["PATH"], "LC_ALL": "C", "OMP_NUM_THREADS": "1", **stand_in_env(**env)}
+        command = [python36, bundle / "run.py", *map(str, arguments)]
+        return subprocess.run(command, env=env, cwd=bundle.parent, capture_output=True, text=True)
+
+    return run
+
+
+def results(done):
+    assert done.returncode == 0, done.stderr
+    return [json.loads(line) for line in done.stdout.splitlines()]
+
+
+def refusal(done):
+    assert done.returncode == 2 and "Traceback" not in done.stderr, done.stderr
+    return done.stderr
+
+
+def engine_flags(bundle):
+    return json.loads((bundle / "model.engine").read_bytes().partition(b"\n")[0])["flags"]
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_every_command_completes(run, tx2_bundle, square_data, tmp_path, version):
+    built = run("build", "--json", version=version)
+    flagless = version.startswith("11")
+    assert results(built)[0]["runtime"] == f"TensorRT {version}"
+    assert results(built)[0]["precision"] == ("fp32" if flagless else "fp16")
+    assert ("builds this bundle in FP32" in built.stderr) == flagless
+    assert ("FP16" in engine_flags(tx2_bundle)) != flagless
+
+    (check,) = results(run("verify", "--json", version=version))
+    assert check["passed"] and check["detections"] == 8
+
+    sample = square_data.split("val")[0]
+    results(run("predict", sample.image, "--json", version=version))
+    found = json.loads((tmp_path / "detections.json").read_text())
+    assert sorted(row["bbox"] for row in found) == sorted(
+        [x, y, 16, 16] for x, y, *_ in sample.boxes.tolist()
+    )
+
+    (timing,) = results(run("bench", "--seconds", 0, "--json", version=version))
+    assert 0 < timing["latency_ms"] <= timing["p99_ms"] and timing["fps"] > 0
+    assert 0 < timing["end_to_end_latency_ms"] <= timing["end_to_end_p99_ms"]
+
+    results(run("profile", "--seconds", 0, "--json", version=version))
+    model = latency_model("tx2", tx2_bundle)
+    assert not model.estimated and model.predict_ms(np.array([[16, 16, 3, 1, 1, 32]])) > 0
+    assert set(board_results(tx2_bundle)) == {"manifest", "build", "verify", "bench", "profile"}
+
+
+@pytest.mark.parametrize(("precision", "flags"), [("fp32", []), ("int8", ["FP16", "INT8", "TF32"])])
+def test_precision_reaches_the_builder(run, model_file, square_data, tmp_path, precision, flags):
+    bundle = tmp_path / "xavier"
+    deploy(model_file(), bundle, target="xavier", precision=precision, dataset=square_data)
+    assert results(run("verify", "--json", bundle=bundle))[0]["passed"]
+    assert engine_flags(bundle) == flags
+
+
+def test_bench_records_the_power_mode(run, tmp_path):
+    program = tmp_path / "nvpmodel"
+    program.write_text("#!/bin/sh\nprintf 'NV Fan Mode:quiet\\nNV Power Mode: MAXP_CORE_ARM\\n3\\n'\n")
+    program.chmod(0o755)
+    done = run("bench", "--seconds", 0, PATH=str(tmp_path))
+    assert done.returncode == 0 and "MAXP_CORE_ARM" in done.stdout
+
+
+def test_detections_equal_sarprune_predicts(run, tx2_bundle, tmp_path):
+    folder, pixels = tmp_path / "Häfen", picture(1)[0]
+    folder.mkdir()
+    cv2.imwrite(str(folder / "colour.JPG"), cv2.merge([pixels] * 3))
+    cv2.imwrite(str(folder / "sixteen.png"), pixels.astype(np.uint16) * 9)
+    cv2.imwrite(str(folder / "decibels.tif"), 20 * np.log10((pixels + 1) / np.float32(1000)))
+    cv2.imwrite(
+        str(folder / "scene.png"), np.block([[picture(3 * y + x)[0] for x in range(3)] for y in range(2)])
+    )
+    results(run("predict", folder, "--out", "board.json", "--json", LC_ALL="C.UTF-8"))
+    predict(tx2_bundle / "model.onnx", [folder], out=tmp_path / "desk.json")
+    board, desk = (
+        sorted(json.loads((tmp_path / name).read_text()), key=lambda row: (row["file"], row["bbox"]))
+        for name in ("board.json", "desk.json")
+    )
+    assert len({row["file"] for row in board}) == 4
+    assert board == [row | {"score": pytest.approx(row["score"], abs=2e-3)} for row in desk]
+
+
+def test_a_bad_image_costs_no_other_images_detections(run, square_data, tmp_path):
+    whole = cv2.imencode(".jpg", picture(0)[0])[1].tobytes()
+    (tmp_path / "cut.jpg").write_bytes(whole[: len(whole) // 2])
+    (tmp_path / "empty.png").touch()
+    message = refusal(run("predict", "cut.jpg", "empty.png", square_data.split("val")[0].image))
+    assert "cut.jpg" in message and "empty.png" in message
+    assert len(json.loads((tmp_path / "detections.json").read_text())) == 2
+    assert "absent" in refusal(run("predict", "absent"))
+
+
+def test_the_engine_is_cached_until_it_is_stale(run, tx2_bundle):
+    assert [results(run("build", "--json"))[0]["cached"] for _ in range(2)] == [False, True]
+    assert "built for TensorRT 8.2.1.8, not TensorRT 8.5.2.2" in refusal(run("verify", version="8.5.2.2"))
+    message = refusal(run("bench", STAND_IN_GPU="Another GPU"))
+    assert "stale" in message and "Another GPU" in message and "run.py build" in message
+    engine = tx2_bundle / "model.engine"
+    engine.write_bytes(engine.read_bytes()[:-1])
+    assert "not the file that was built" in refusal(run("verify"))
+    assert not results(run("build", "--json"))[0]["cached"]
+
+
+@pytest.mark.parametrize(
+    ("module", "remedy"),
+    [("tensorrt", "python3-libnvinfer"), ("pycuda", "pycuda==2022.1"), ("cv2", "python3-opencv")],
+)
+def test_a_missing_library_gets_its_remedy(run, tmp_path, module, remedy):
+    (tmp_path / f"{module}.py").write_text(f"raise ImportError('not installed', name={module!r})")
+    assert remedy in refusal(run(PYTHONPATH=f"{tmp_path}:{STAND_INS}"))
+
+
+@pytest.mark.parametrize("name", ["model.onnx", "manifest.json", "reference.npz", "runtime/verify.py"])
+@pytest.mark.parametrize("cut", [True, False])
+def test_a_damaged_bundle_is_refused(run, tx2_bundle, name, cut):
+    file = tx2_bundle / name
+    file.write_bytes(file.read_bytes()[:40]) if cut else file.unlink()
+    message = refusal(run())
+    assert "bundle is damaged" in message and "Copy the whole folder again" in message
+
+
+def test_an_edited_manifest_is_damage(run, tx2_bundle):
+    manifest = json.loads((tx2_bundle / "manifest.json").read_text())
+    manifest["card"]["anchors"] = [[[1, 1]]]
+    (tx2_bundle / "manifest.json").write_text(json.dumps(manifest))
+    assert "manifest.json has changed" in refusal(run())
+
+
+@pytest.mark.parametrize(("fault", "cause"), [("blind", "8 detections missed"), ("overflow", "not finite")])
+def test_a_wrong_engine_fails_and_gives_no_results(run, tx2_bundle, square_data, tmp_path, fault, cause):
+    message = refusal(run(STAND_IN_FAULT=fault))
+    assert "Verification failed" in message and cause in message and "--precision" in message
+    saved = board_results(tx2_bundle)
+    assert not saved["verify"]["passed"] and "bench" not in saved
+    assert cause in refusal(run("predict", square_data.root, STAND_IN_FAULT=fault))
+    assert not (tmp_path / "detections.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        ("no-gpu", "no usable GPU"),
+        ("parse", "In node 7"),
+        ("build", "could not build"),
+        ("load", "build --force"),
+        ("execute", "could not run"),
+    ],
+)
+def test_tensorrts_failures_are_explained(run, fault, words):
+    assert words in refusal(run(STAND_IN_FAULT=fault))
+
+
+def test_an_engine_from_another_model_is_stale(run, tx2_bundle, model_file, tmp_path):
+    results(run("build", "--json"))
+    other = tmp_path / "other"
+    deploy(model_file(gain=15), other, target="tx2")
+    shutil.copytree(other, tx2_bundle, dirs_exist_ok=True)
+    assert "built from another model.onnx" in refusal(run("verify"))
+    assert "build" not in board_results(tx2_bundle)
