@@ -23,8 +23,10 @@ from sarprune.prune.slicing import slice_model
 from sarprune.prune.space import ChannelSpace, Encoding
 from sarprune.training.ranks import once
 
-SAMPLES = 8192
+MIN_SAMPLES = 2048
 """Output positions for each layer. Every output channel is used at each."""
+SAMPLED_VALUES = 2**22
+"""A narrow layer gets as many positions as fill this: it is cheap, and ships are rare on its large map."""
 RIDGE = 1e-3
 """Relative to the mean contribution. It stops an almost silent channel from being scaled without bound."""
 
@@ -43,8 +45,8 @@ def sample_patches(layer: Any, x: Tensor, generator: torch.Generator) -> Tensor:
     else:
         windows = x.reshape(-1, 1, 1, x.shape[-1])
     grid = windows.shape[:3]
-    count = grid.numel()
-    chosen = torch.randint(count, (SAMPLES,), generator=generator) if count > SAMPLES else torch.arange(count)
+    count, samples = grid.numel(), max(MIN_SAMPLES, SAMPLED_VALUES // windows.shape[3:].numel())
+    chosen = torch.randint(count, (samples,), generator=generator) if count > samples else torch.arange(count)
     places = tuple(index.to(x.device) for index in torch.unravel_index(chosen, grid))
     return windows[places].flatten(1).float()
 
