@@ -17,6 +17,7 @@ from sarprune.data.simulate import simulate
 from sarprune.pipeline.info import info
 from sarprune.pipeline.stages import compress
 from sarprune.runtime import processing
+from sarprune.runtime.tiling import tile_grid
 
 IMAGES = torch.rand(2, 3, 96, 96, generator=torch.Generator().manual_seed(1))
 
@@ -74,6 +75,10 @@ def test_what_other_releases_built_from_the_same_yaml_is_kept(original, checkpoi
     model.model[9].cv1.act = nn.Identity()
     model.yaml["activation"] = "nn.LeakyReLU(0.1)"
     assert_same_detections(load_checkpoint(checkpoint(model)), model)
+
+
+def test_chips_go_through_whole_as_they_do_in_ultralytics(original, checkpoint):
+    assert len(tile_grid(800, 800, load_checkpoint(checkpoint(original())).card.chip_size)) == 1
 
 
 def test_info_says_what_is_held_and_why(original, checkpoint):
@@ -144,6 +149,7 @@ def test_other_models_are_refused_by_name(kind, name, cause, checkpoint):
         (lambda model: setattr(model.model[3], "act", nn.ReLU()), "act is not as"),
         (lambda model: model.model[1].conv.weight.data.fill_(torch.nan), "not finite"),
         (lambda model: model.model.add_module("0", model.model), "modules"),
+        (lambda model: model.model[-1].stride.fill_(8), "do not have the strides"),
         (lambda model: delattr(model, "yaml"), "malformed"),
     ],
 )
@@ -198,6 +204,7 @@ def test_code_in_the_stored_yaml_is_not_evaluated(original, checkpoint, tmp_path
         ([-1, 1, "TorchVision", [512, "resnet18"]], "TorchVision"),
         ([-1, 1, "Conv", [64, "d"]], "arguments"),
         ([-1, 10**6, "Conv", [64]], "arguments"),
+        ([-1, 1, "Conv", []], "arguments"),
         ([5, 1, "Conv", [64]], "does not come before"),
         ([-1, 16, "C2f", [4096, True, 1, 16]], "parameters"),
     ],

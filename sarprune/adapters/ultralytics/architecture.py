@@ -35,7 +35,9 @@ def within(value: Any, limit: float) -> bool:
 def check_layer(index: int, sources: Any, repeats: Any, kind: Any, arguments: Any) -> None:
     if kind not in (*BLOCKS, *JOINTS):
         raise ValueError(f"its layer {index} is a {kind!a:.40}, which is not supported")
-    if kind in JOINTS:
+    if not arguments:
+        fits = False
+    elif kind in JOINTS:
         fits = arguments == JOINTS[kind] and repeats == 1
     else:
         fits = within(arguments[0], MAX_WIDTH) and all(
@@ -105,8 +107,9 @@ def build_layers(config: UltralyticsConfig, channels: int, classes: int) -> nn.S
         layers = build()
     except (AssertionError, ArithmeticError, IndexError, RuntimeError) as error:
         raise ValueError(f"its layers do not fit together ({error!r:.100})") from error
+    head: Any = layers[-1]
     if library.Detect.legacy == config.depthwise_head:
-        widths = [branch[0].conv.in_channels for branch in layers[-1].cv2]
+        widths = [branch[0].conv.in_channels for branch in head.cv2]
         library.Detect.legacy = not config.depthwise_head
         layers[-1] = library.Detect(nc=classes, ch=widths)
     for name, unit in list(layers.named_modules()):

@@ -23,10 +23,16 @@ from sarprune.runtime.errors import SarpruneError
 from sarprune.runtime.pixels import DEFAULT_SCALING
 
 DEFAULT_IMGSZ = 640
+MIN_CHIP_SIZE = 640
+"""A file does not say how large its training images were. With this, the usual SAR chips are not tiled."""
 MAX_IMGSZ = 4096
+PROBE_SIDE = 64
 MAX_MODULES = 10_000
 STRIDES = {2, 4, 8, 16, 32}
-SETTINGS = "stride padding dilation groups kernel_size eps negative_slope approximate add num_heads f"
+SETTINGS = (
+    "stride padding padding_mode dilation groups kernel_size eps negative_slope approximate scale_factor "
+    "mode add num_heads scale d f"
+)
 """The attributes that decide what a layer computes, beside its tensors."""
 
 
@@ -114,14 +120,19 @@ def read_detector(path: Path) -> Detector:
         classes=classes,
         imgsz=imgsz,
         channels=channels,
-        chip_size=imgsz,
+        chip_size=max(imgsz, MIN_CHIP_SIZE),
         head="dfl",
         strides=strides,
         nms="iou",
         scaling=dict(DEFAULT_SCALING),
         provenance={"adapted_from": path.name, "licence": "AGPL-3.0"},
     )
-    return UltralyticsDetector(card, layers).eval()
+    detector = UltralyticsDetector(card, layers).eval()
+    with torch.no_grad():
+        maps = detector(torch.zeros(1, channels, PROBE_SIDE, PROBE_SIDE))
+    if [PROBE_SIDE / raw.shape[-1] for raw in maps] != strides:
+        raise ValueError(f"its maps do not have the strides {strides} that it states")
+    return detector
 
 
 def load_checkpoint(path: Path | str) -> Detector:

@@ -29,14 +29,18 @@ ALLOWED = {
     "ultralytics.utils.loss": "BboxLoss DFLoss v8DetectionLoss",
     "ultralytics.utils.tal": "TaskAlignedAssigner",
     "torch.nn.modules.loss": "BCEWithLogitsLoss",
-    "numpy": "dtype",
-    "numpy.core.multiarray": "scalar",
-    "numpy._core.multiarray": "scalar",
+    "argparse": "Namespace",
+    "types": "SimpleNamespace",
+    "numpy": "dtype ndarray",
+    "numpy.core.multiarray": "_reconstruct scalar",
+    "numpy._core.multiarray": "_reconstruct scalar",
     "pathlib": "PosixPath WindowsPath",
     "pathlib._local": "PosixPath WindowsPath",
     # Where Ultralytics 8.0 kept them.
     "ultralytics.nn.modules": "Bottleneck C2f C3 Concat Conv Detect DFL DWConv SPP SPPF",
     "ultralytics.yolo.utils": "IterableSimpleNamespace",
+    "ultralytics.yolo.utils.loss": "BboxLoss v8DetectionLoss",
+    "ultralytics.yolo.utils.tal": "TaskAlignedAssigner",
 }
 
 KNOWN_REFUSALS = {
