@@ -41,3 +41,11 @@ def checkpoint(tmp_path):
         return path
 
     return save
+
+
+@pytest.fixture
+def ultralytics_settings():
+    ultralytics_models()  # A plain import would look up hosts.
+    from ultralytics.cfg import get_cfg
+
+    return get_cfg()

@@ -38,13 +38,13 @@ def test_the_loss_leads_to_the_labelled_boxes_and_classes():
         assert iou(boxes[0, sure], targets[0, label, 1:]).min() > 0.8
 
 
-def test_the_loss_is_close_to_ultralytics_own(original, checkpoint):
-    from ultralytics.cfg import get_cfg
-
-    model, images = original(), torch.rand(2, 3, 96, 96)
-    for branch in model.model[-1].cv2:
-        branch[-1].bias.data = -torch.arange(16.0).repeat(4) / 2
-    adapted, model.args = load_checkpoint(checkpoint(model)), get_cfg()
+def test_the_loss_is_close_to_ultralytics_own(original, checkpoint, ultralytics_settings):
+    """Not equal: Ultralytics ranks cells by CIoU where the paper uses IoU."""
+    model, images = original(), torch.rand(2, 3, 96, 96, generator=torch.Generator().manual_seed(0))
+    for boxes, classes in zip(model.model[-1].cv2, model.model[-1].cv3, strict=True):
+        boxes[-1].bias.data = -(torch.arange(16.0).repeat(4) - 2.5).abs()
+        classes[-1].bias.data.fill_(-3)
+    adapted, model.args = load_checkpoint(checkpoint(model)), ultralytics_settings
     ships = torch.tensor([[10, 14, 50, 41], [30, 21, 90, 70]]).float()
     batch = {
         "img": images,

@@ -51,12 +51,10 @@ def test_the_runtime_decodes_as_the_detector_does(original, checkpoint):
     np.testing.assert_allclose(found.boxes, adapted.decode(maps)[0][0], atol=1e-3)
 
 
-def test_an_unfinished_trainings_file_gives_its_averaged_weights(original, checkpoint):
-    from ultralytics.cfg import get_cfg
-
+def test_an_unfinished_trainings_file_gives_its_averaged_weights(original, checkpoint, ultralytics_settings):
     model, stale = original(), original()
     stale.model[0].conv.weight.data.zero_()
-    model.args = get_cfg()
+    model.args = ultralytics_settings
     model.criterion = model.init_criterion()
     arguments = {"imgsz": [70, 50], "project": Path("runs")}
     path = checkpoint(model, "ema", best_fitness=np.float64(0.5), train_args=arguments)
@@ -159,6 +157,15 @@ def test_a_model_that_is_not_what_it_says_is_refused(edit, cause, original, tmp_
     torch.save({"model": model}, tmp_path / "best.pt")
     with pytest.raises(SarpruneError, match=cause):
         load_checkpoint(tmp_path / "best.pt")
+
+
+def test_the_command_line_refuses_with_exit_code_2(tmp_path):
+    torch.save({"model": Touch(tmp_path / "touched")}, tmp_path / "best.pt")
+    done = subprocess.run(
+        [sys.executable, "-m", "sarprune", "info", tmp_path / "best.pt"], capture_output=True
+    )
+    assert done.returncode == 2
+    assert b"does not allow" in b" ".join(done.stderr.split()) and b"Traceback" not in done.stderr
 
 
 def test_other_files_are_refused(original, checkpoint, tmp_path):
