@@ -10,6 +10,7 @@ checkpoints, plots or deterministic kernels. Nothing is downloaded. A row that i
 import argparse
 import json
 import os
+import shlex
 import statistics
 import sys
 import tempfile
@@ -206,6 +207,13 @@ def hardware(device: str) -> str:
     return cores if device == "cpu" else f"{torch.cuda.get_device_name()}, {cores}"
 
 
+def command_line() -> str:
+    """This command, with stand-ins for the folders that differ from one machine to the next."""
+    folders = {"--data": "SSDD", "--out": "benchmarks/results"}
+    words = ["python", *sys.argv]
+    return shlex.join(folders.get(before, word) for before, word in zip(["", *words], words, strict=False))
+
+
 def read_rows(path: Path) -> dict[str, Any]:
     return json.loads(path.read_text()) if path.exists() else {}
 
@@ -252,7 +260,7 @@ def main() -> None:
                 "simulated": dataset.simulated,
                 "hardware": hardware(options.device),
                 "versions": {"ultralytics": ultralytics.__version__, "torch": torch.__version__},
-                "command": " ".join(["python", *sys.argv]),
+                "command": command_line(),
                 **train_peer(name, data, options.runs / key, options),
             }
             record(results, key, row)

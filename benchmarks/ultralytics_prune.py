@@ -11,14 +11,22 @@ which may be another machine's: it needs only the run's pruned.safetensors.
 import argparse
 import json
 import shutil
-import sys
 import tempfile
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from peers import RESULTS, hardware, import_offline, read_rows, record, score_peer, score_test_subsets
+from peers import (
+    RESULTS,
+    command_line,
+    hardware,
+    import_offline,
+    read_rows,
+    record,
+    score_peer,
+    score_test_subsets,
+)
 
 from sarprune import Budget, Options, load_model, save_model
 from sarprune.adapters import open_model
@@ -67,7 +75,7 @@ def prune(options: argparse.Namespace) -> dict[str, Any]:
         "finetune_steps": job.settings.finetune.steps,
         "simulated": job.dataset.simulated,
         "hardware": hardware(device),
-        "command": " ".join(["python", *sys.argv]),
+        "command": command_line(),
         "seconds": pruned.result["seconds"] + (job.run.result("pruningnet") or {}).get("seconds", 0),
         **{key: pruned.result[key] for key in kept if key in pruned.result},
         "pruned": figures(pruned.model, job),
