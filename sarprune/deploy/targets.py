@@ -71,7 +71,8 @@ TARGETS = (
     Target(name="orin", jetpack="5.1", version="8.5", operators=TENSORRT_8_5),
     Target(name="orin", jetpack="6.1", version="10.3", opset=17, operators=TENSORRT_10),
     Target(name="cuda", version="10 or 11", opset=17, operators=TENSORRT_10, typed=True),
-    Target(name="cpu", runtime="onnxruntime", operators=None, precisions=("fp32", "int8")),
+    # ONNX Runtime pads channels to blocks of 16 with AVX-512, and of 8 with AVX2.
+    Target(name="cpu", runtime="onnxruntime", operators=None, precisions=("fp32", "int8"), alignment=16),
 )
 
 

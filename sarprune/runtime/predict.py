@@ -1,11 +1,13 @@
 """Detections for image files, with OpenCV as the only reader."""
 
+import struct
 from pathlib import Path
-from typing import Any, Dict, Iterator, List
+from typing import Any, Dict, Iterator, List, Optional, Tuple
 
 import cv2
 import numpy as np
 
+from . import tiff
 from .errors import SarpruneError
 from .pixels import Window, to_8bit
 from .processing import Detections, Network, detect
@@ -23,23 +25,32 @@ def image_files(inputs: List[Path]) -> Iterator[Path]:
         yield from sorted(inside) or [path]
 
 
+def decode_file(content: bytes, scaling: Dict[str, Any]) -> Tuple[Optional[np.ndarray], Dict[str, Any]]:
+    """The pixels, or None if OpenCV would not read them truly, and their scaling rule."""
+    data = np.frombuffer(content, np.uint8)
+    if content[:2] in (b"II", b"MM"):
+        tags = tiff.read_tags(content)
+        pixels = cv2.imdecode(data, cv2.IMREAD_UNCHANGED) if tiff.is_readable(tags) else None
+        return (None, scaling) if pixels is None else tiff.apply_tags(pixels, tags, scaling)
+    # A board's OpenCV fills the missing part of a cut JPEG with grey.
+    if content.startswith(JPEG_START) and content.find(JPEG_END, content.find(JPEG_SCAN)) < 0:
+        return None, scaling
+    return cv2.imdecode(data, cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION), scaling
+
+
 def read_image(path: Path, card: Dict[str, Any]) -> np.ndarray:
     """(height, width, channels) uint8, under the model's scaling rule."""
-    content = path.read_bytes()
-    is_tiff = content[:2] in (b"II", b"MM")
-    flags = cv2.IMREAD_UNCHANGED if is_tiff else cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
-    # A board's OpenCV fills the missing part of a cut JPEG with grey, and says nothing.
-    cut = content.startswith(JPEG_START) and content.find(JPEG_END, content.find(JPEG_SCAN)) < 0
     try:
-        pixels = None if cut else cv2.imdecode(np.frombuffer(content, np.uint8), flags)
-    except cv2.error:
+        pixels, scaling = decode_file(path.read_bytes(), card["scaling"])
+    except (cv2.error, struct.error, KeyError, ValueError):
         pixels = None
     if pixels is None:
         raise SarpruneError(
-            f"OpenCV cannot read {path}. Replace it if it is damaged, or save it as a one-band TIFF or PNG."
+            f"{path} is damaged, or of a kind that OpenCV cannot read. Give a JPEG, a PNG, or a classic TIFF "
+            "with one band of floats or of 8 or 16 bits: `gdal_translate -b 1 -ot Float32 IN OUT` makes one."
         )
     try:
-        return to_8bit(pixels, card["channels"], card["scaling"])
+        return to_8bit(pixels, card["channels"], scaling)
     except SarpruneError as error:
         raise SarpruneError(f"{path}: {error}") from None
 

@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 import pytest
 
+from sarprune.data.images import read_image
 from sarprune.deploy.bundle import deploy
 from sarprune.deploy.latency import latency_model
 from sarprune.deploy.predict import predict
@@ -105,6 +106,49 @@ def test_detections_equal_sarprune_predicts(run, tx2_bundle, tmp_path):
     )
     assert len({row["file"] for row in board}) == 4
     assert board == [row | {"score": pytest.approx(row["score"], abs=2e-3)} for row in desk]
+
+
+@pytest.mark.filterwarnings("ignore:Dataset has no geotransform")
+def test_a_geotiff_is_read_as_sarprune_reads_it_or_refused(python36, tx2_bundle, tmp_path):
+    rasterio = pytest.importorskip("rasterio")
+    speckle = np.random.default_rng(0).rayleigh(20, (2, 70, 50))
+    speckle[:, :20] = 100
+
+    def write(name, values, tags=(), **options):
+        shape = dict(zip(("count", "height", "width"), values.shape, strict=True))
+        with rasterio.open(tmp_path / name, "w", "GTiff", dtype=values.dtype, **shape, **options) as raster:
+            raster.write(values)
+            for tag, value in dict(tags).items():
+                setattr(raster, tag, [value])
+        return name
+
+    readable = [
+        write("nodata.tif", speckle[:1].astype("u2"), nodata=100, endianness="big"),
+        write("scaled.tif", speckle[:1].astype("i2"), {"scales": 0.1, "offsets": -25}),
+        write("named.tif", speckle[:1].astype("f4"), {"descriptions": "Intensity_VV"}, tiled=True),
+    ]
+    refused = [
+        write("dual.tif", speckle.astype("u2")),
+        write("complex.tif", speckle[:1].astype("c8")),
+        write("big.tif", speckle[:1].astype("f4"), bigtiff="yes"),
+    ]
+    code = f"""
+import pathlib, numpy
+from runtime.predict import SarpruneError, read_image
+for name in {readable + refused}:
+    try:
+        numpy.save(name, read_image(pathlib.Path(name), dict(channels=1, scaling=dict())))
+    except SarpruneError as error:
+        print(str(error).split()[0])
+"""
+    env = {"PYTHONPATH": str(tx2_bundle)}
+    assert (
+        subprocess.check_output([python36, "-c", code], cwd=tmp_path, env=env, text=True).split() == refused
+    )
+    for name in readable:
+        np.testing.assert_allclose(
+            np.load(tmp_path / f"{name}.npy") * 1.0, read_image(tmp_path / name), atol=1
+        )
 
 
 def test_a_bad_image_costs_no_other_images_detections(run, square_data, tmp_path):
