@@ -25,6 +25,10 @@ class ModelCard:
     anchors: list[list[list[float]]] = field(default_factory=list)
     """(level, anchor, [width, height]) in input pixels. Empty for a `dfl` head."""
     nms: Literal["diou", "iou"] = "diou"
+    voting: bool = False
+    """Whether each box that NMS keeps is averaged with those that agree with it."""
+    sharpness: float = 1.0
+    """The power on a score's odds. Focal loss draws scores towards one half, and 1 + gamma undoes that."""
     scaling: dict[str, Any] = field(default_factory=dict)
     """The rule that turns a file's pixels into 8 bits: see `sarprune.runtime.pixels`."""
     simulated: bool = False

@@ -5,7 +5,7 @@ where YOLOv3 uses exponentials and one cell. Both changes make short training fr
 """
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 import torch.nn.functional as F
@@ -29,6 +29,12 @@ class HeadConfig:
     """Focal loss, or plain cross-entropy, for objectness and classes."""
     focal_gamma: float = 2.0
     nms: Literal["diou", "iou"] = "diou"
+    voting: bool = True
+    """Box voting after NMS."""
+
+    def postprocessing(self) -> dict[str, Any]:
+        """The model card's fields that follow from these settings."""
+        return {"nms": self.nms, "voting": self.voting, "sharpness": 1 + self.focal_gamma * self.focal}
 
 
 def focal_loss(logits: Tensor, targets: Tensor, gamma: float) -> Tensor:

@@ -55,19 +55,19 @@ def base_model(settings: Settings, dataset: Dataset) -> Detector:
         raise SarpruneError(
             f"The family {settings.model} has no preset. Give --model a trained file, or set --imgsz."
         )
-    config = asdict(build(kind.Config, settings.detector, "detector."))
+    config = build(kind.Config, settings.detector, "detector.")
     sizes, chip_size = measure_ships(dataset, settings.imgsz)
     torch.manual_seed(settings.seed)
     return build_detector(
         ModelCard(
             family=settings.model,
-            config=config,
+            config=asdict(config),
             classes=dataset.classes,
             imgsz=settings.imgsz,
             channels=settings.channels,
             chip_size=chip_size,
             anchors=fit_anchors(sizes),
-            nms=config.get("nms", "diou"),
+            **config.postprocessing(),
             scaling=DEFAULT_SCALING,
             simulated=dataset.simulated,
             provenance=provenance,

@@ -10,6 +10,9 @@ CONF = 0.25
 IOU = 0.45
 MAX_CANDIDATES = 1000
 MAX_DETECTIONS = 300
+VOTE_IOU = 0.55
+VOTE_SHARE = 0.5
+"""A box votes if it has this share of the kept box's score, so the result does not depend on `conf`."""
 NMS_BLOCK = 48
 
 Network = Callable[[np.ndarray], List[np.ndarray]]
@@ -136,6 +139,20 @@ def nms(found: Detections, threshold: float, kind: str) -> Detections:
     return Detections(found.boxes[kept], found.scores[kept], found.labels[kept])
 
 
+def vote(kept: Detections, found: Detections) -> Detections:
+    """Move each kept box to the mean of the boxes that agree with it (Gidaris and Komodakis 2015)."""
+    agree = (overlaps(kept.boxes, found.boxes, "iou") > VOTE_IOU) & (kept.labels[:, None] == found.labels)
+    weights = (agree & (found.scores >= VOTE_SHARE * kept.scores[:, None])) * found.scores**2
+    # The box's own small extra vote keeps one without area where it is.
+    total = weights.dot(found.boxes) + 1e-12 * kept.boxes
+    return kept._replace(boxes=total / (weights.sum(1, keepdims=True) + 1e-12))
+
+
+def sharpen(scores: Any, power: float) -> Any:
+    """Raise the scores' odds to `power`, which keeps their order."""
+    return scores**power / (scores**power + (1 - scores) ** power)
+
+
 def finish(
     maps: Sequence[np.ndarray],
     card: Dict[str, Any],
@@ -145,7 +162,12 @@ def finish(
     iou: float,
 ) -> Detections:
     """One image's raw maps as detections in the letterboxed image's own (height, width, ...) `shape`."""
-    found = nms(decode(maps, card, conf), iou, card["nms"])
+    floor = sharpen(conf, 1 / card.get("sharpness", 1))
+    voters = decode(maps, card, floor * VOTE_SHARE if card.get("voting") else floor)
+    found = nms(Detections(*(part[voters.scores >= floor] for part in voters)), iou, card["nms"])
+    if card.get("voting"):
+        found = vote(found, voters)
+    found = found._replace(scores=sharpen(found.scores, card.get("sharpness", 1)))
     boxes = np.minimum(np.maximum(found.boxes / factors, 0), np.array([shape[1], shape[0]] * 2, np.float32))
     # A box that lay wholly in the padding has nothing left.
     inside = (boxes[:, 2:] > boxes[:, :2]).all(1)

@@ -10,7 +10,7 @@ from sarprune.data.samples import Sample
 from sarprune.detectors import Detector
 from sarprune.training.augment import Augmentation, paint, plan_mosaics
 from sarprune.training.device import to_device
-from sarprune.training.metrics import average_precision, best_candidates, suppress
+from sarprune.training.metrics import average_precision, best_candidates, suppress, vote
 from sarprune.training.store import ImageStore, pad_targets
 from sarprune.training.task import Batch, Task
 
@@ -82,4 +82,5 @@ class DetectionTask(Task):
         outputs = (self.detector.decode(model(chunk / 255)) for chunk in chunks)
         candidates = torch.cat([best_candidates(*output, detections) for output in outputs])
         found = suppress(candidates, detections, self.card.nms)
+        found = vote(found, candidates) if self.card.voting else found
         return average_precision(found, targets, len(self.card.classes))

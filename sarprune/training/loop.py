@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
+from torch.utils._pytree import tree_map_only
 
 from sarprune.console import progress
 from sarprune.files import atomic
@@ -89,9 +90,11 @@ class Trainer:
             outputs = self.network(inputs)
             loss = self.task.loss(outputs, targets)
             if self.teacher is not None:
+                count = math.ceil(self.recipe.distill_share * len(inputs))
                 with torch.no_grad():
-                    wanted = self.teacher(inputs)
-                loss = loss + self.recipe.distill * self.task.distill(outputs, wanted)
+                    wanted = self.teacher(inputs[:count])
+                ours = tree_map_only(Tensor, lambda output: output[:count], outputs)
+                loss = loss + self.recipe.distill * self.task.distill(ours, wanted)
         if self.penalty:
             loss = loss + self.penalty()
         self.scaler.scale(loss).backward()

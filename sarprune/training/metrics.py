@@ -8,9 +8,9 @@ from torch import Tensor
 
 from sarprune.detectors.boxes import diou, iou
 from sarprune.detectors.head import pick
+from sarprune.runtime.processing import IOU, VOTE_IOU, VOTE_SHARE
 
 CANDIDATES_PER_DETECTION = 12
-NMS_THRESHOLD = 0.45
 
 
 def best_candidates(boxes: Tensor, scores: Tensor, detections: int) -> Tensor:
@@ -28,9 +28,19 @@ def suppress(candidates: Tensor, detections: int, kind: str) -> Tensor:
         score, index = alive.max(1, keepdim=True)
         best = pick(candidates, index)
         kept.append(torch.cat([best[..., :5], score[..., None]], -1))
-        apart = measure(candidates[..., 1:5], best[..., 1:5]) <= NMS_THRESHOLD
+        apart = measure(candidates[..., 1:5], best[..., 1:5]) <= IOU
         alive = (alive * (apart | (candidates[..., 0] != best[..., 0]))).scatter(1, index, 0)
     return torch.cat(kept, 1)
+
+
+def vote(found: Tensor, candidates: Tensor) -> Tensor:
+    """`suppress`'s output with `sarprune.runtime.processing.vote` applied."""
+    kept, others = found[:, :, None], candidates[:, None]
+    agree = (iou(kept[..., 1:5], others[..., 1:5]) > VOTE_IOU) & (kept[..., 0] == others[..., 0])
+    weights = (agree & (others[..., 5] >= VOTE_SHARE * kept[..., 5])) * others[..., 5].square()
+    with torch.autocast(found.device.type, enabled=False):
+        boxes = weights @ candidates[..., 1:5] / (weights.sum(-1, keepdim=True) + 1e-12)
+    return torch.cat([found[..., :1], boxes, found[..., 5:]], -1)
 
 
 def average_precision(found: Tensor, targets: Tensor, classes: int) -> Tensor:

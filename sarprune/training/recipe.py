@@ -16,6 +16,8 @@ class Recipe:
     """`muon` serves dense convolutions, with AdamW for the rest. `sgd` has Nesterov momentum of 0.937."""
     distill: float = 1.0
     """Weight of the distillation loss, where there is a teacher."""
+    distill_share: float = 0.5
+    """Share of each batch that the teacher sees. A large teacher costs more than its student's whole step."""
 
     def rate(self, step: int) -> float:
         return self.lr * min((step + 1) / max(1.0, self.warmup * self.steps), 1 - 0.99 * step / self.steps)

@@ -7,10 +7,11 @@ from torch import nn
 
 from sarprune.data.samples import Sample
 from sarprune.deploy.evaluate import score_detections
+from sarprune.runtime import processing
 from sarprune.runtime.processing import Detections, nms
 from sarprune.training import store
 from sarprune.training.augment import Augmentation, paint, plan_mosaics
-from sarprune.training.metrics import average_precision, suppress
+from sarprune.training.metrics import average_precision, suppress, vote
 from sarprune.training.muon import Muon
 from sarprune.training.narrow_norm import folded_norms
 from sarprune.training.store import ImageStore, pad_targets
@@ -102,3 +103,25 @@ def test_folded_batchnorm_is_close_to_plain_batchnorm():
     assert 0 < (ours - plain(x)).abs().mean() < 0.01
     torch.testing.assert_close(folded.running_var, plain.running_var, rtol=1e-3, atol=0)
     torch.testing.assert_close(folded.running_mean, plain.running_mean, rtol=1e-3, atol=0)
+
+
+def test_voting_matches_a_worked_example_on_both_paths():
+    # The third box overlaps too little, and the fourth has under half the leader's score.
+    boxes = np.array([[0, 0, 10, 10], [1, 0, 11, 10], [4, 0, 14, 10], [0, 1, 10, 11]], np.float32)
+    found = Detections(boxes, np.array([0.8, 0.6, 0.5, 0.3], np.float32), np.zeros(4, int))
+    shift = 0.6**2 / (0.8**2 + 0.6**2)
+    wanted = pytest.approx([shift, 0, 10 + shift, 10])
+    assert processing.vote(nms(found, 0.45, "iou"), found).boxes[0].tolist() == wanted
+    candidates = torch.from_numpy(np.column_stack([found.labels, boxes, found.scores]))[None]
+    assert vote(suppress(candidates, 1, "iou"), candidates)[0, 0, 1:5].tolist() == wanted
+
+
+def test_sharpened_detections_do_not_depend_on_the_threshold(new_detector):
+    card = new_detector().card.to_dict() | {"voting": True, "sharpness": 3.0}
+    maps = [
+        np.random.default_rng(side).normal(-1, 1, (18, side, side)).astype(np.float32) for side in (8, 4, 2)
+    ]
+    low, high = (processing.finish(maps, card, np.ones(4), (64, 64), conf, 0.45) for conf in (0.01, 0.25))
+    assert 0 < len(high.scores) == (low.scores >= 0.25).sum() < len(low.scores)
+    np.testing.assert_allclose(high.boxes, low.boxes[: len(high.boxes)], atol=1e-4)
+    assert processing.sharpen(2 / 3, 3) == pytest.approx(8 / 9)
