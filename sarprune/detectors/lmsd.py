@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from sarprune.card import ModelCard
 from sarprune.detectors.acon import AconC, MetaAcon
 from sarprune.detectors.asff import Asff
-from sarprune.detectors.blocks import Activation, ConvUnit, SeparableUnit, Unit, leaky_relu
+from sarprune.detectors.blocks import Activation, ConvUnit, SeparableUnit, Unit, check_scale, leaky_relu
 from sarprune.detectors.head import AnchorDetector, HeadConfig
 from sarprune.detectors.mobilenet import MobileNet
 from sarprune.detectors.necks import NECKS
@@ -35,6 +35,9 @@ class LmsdConfig(HeadConfig):
     fusion: Literal["dsasff", "asff", "off"] = "dsasff"
     box_loss: Literal["ciou", "siou"] = "siou"
     nms: Literal["diou", "iou"] = "iou"
+
+    def __post_init__(self) -> None:
+        check_scale(self.width, [self.depth])
 
     def channels(self, paper: int) -> int:
         return 8 * max(1, int(paper * self.width / 8 + 0.5))

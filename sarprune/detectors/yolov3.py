@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from sarprune.card import ModelCard
 from sarprune.detectors.asff import Asff
-from sarprune.detectors.blocks import ConvUnit, Residual, Spp
+from sarprune.detectors.blocks import ConvUnit, Residual, Spp, check_scale
 from sarprune.detectors.head import AnchorDetector, HeadConfig
 from sarprune.detectors.pvt import PvtNeck
 
@@ -26,6 +26,9 @@ class Yolov3Config(HeadConfig):
     spp: bool = True
     asff: Literal["off", "pixel", "pooled"] = "pixel"
     """Fusion weights for each pixel, or one for each map after a global max-pool."""
+
+    def __post_init__(self) -> None:
+        check_scale(self.width, self.depths)
 
     def channels(self, darknet: int) -> int:
         return max(16, 16 * int(darknet * self.width / 16 + 0.5))

@@ -19,6 +19,7 @@ from sarprune.prune.masking import Masks
 from sarprune.prune.slicing import slice_model
 from sarprune.prune.trace import trace
 from sarprune.prune.verify import random_encoding, verify
+from sarprune.runtime.errors import SarpruneError
 from sarprune.training.device import Replayer, autocast, place
 from tests.detectors.models import SMALL, card, example, small_detector
 
@@ -144,6 +145,20 @@ def test_a_training_step_replays_as_a_cuda_graph(model):
         results = [replay(None, step, example(64, batch=2).cuda(), TARGETS.cuda()).cpu() for _ in range(4)]
     assert replay.graphs
     torch.testing.assert_close(results[-1], results[0], rtol=0.05, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("name", "config", "message"),
+    [
+        ("lmsd-yolo", {"width": 64}, "up to 4, not 64"),
+        ("lmsd-yolo", {"depth": 1000}, "0 to 32"),
+        ("improved-yolov3", {"width": 0}, "above 0"),
+        ("improved-yolov3", {"depths": [1, 1, 1, 1, 99]}, "0 to 32"),
+    ],
+)
+def test_an_absurd_size_is_refused(name, config, message):
+    with pytest.raises(SarpruneError, match=message):
+        build_detector(card(name, **config))
 
 
 def cost(name, side, **config):
