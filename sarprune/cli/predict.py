@@ -48,7 +48,7 @@ def predict(
 
     config = PredictConfig(conf=conf, iou=iou, tile=tile, units=units and units.lower())
     found = predict(model, inputs, config, out=out, draw=draw, land_mask=land_mask, device=device)
-    result = {
+    result: dict[str, Any] = {
         "images": found.images,
         "ships": len(found.ships),
         "on_land": found.on_land if land_mask else None,

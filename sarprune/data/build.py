@@ -100,7 +100,7 @@ def _assign(
     if config.keep_splits:
         held = {keys[s.image]: name for name in ("val", "test") for s in dataset.splits[name]}
         return {sample: held.get(keys[sample.image], "train") for sample in samples}
-    groups = related(samples, lambda sample: [scene_of(sample.image)])
+    groups = related(samples, lambda sample: [scene_of(sample.image) or sample.image.stem])
     sizes = [sum(len(_windows(sample, config)) for sample in group) for group in groups]
     test = set(hold_out(sizes, config.test_share * sum(sizes), config.seed))
     if config.test_share and not test:
@@ -115,20 +115,20 @@ def _windows(sample: Sample, config: BuildConfig) -> list[Window]:
     return tile_grid(sample.size[1], sample.size[0], config.tile, config.overlap)
 
 
-def _place(sample: Sample, folder: Path, stem: str, config: BuildConfig) -> Iterator[Sample]:
+def _place(sample: Sample, folder: Path, taken: Counter[str], config: BuildConfig) -> Iterator[Sample]:
     """Copy a chip as it is, or write a large image's tiles as 8-bit PNG under one stretch."""
     folder.mkdir(parents=True, exist_ok=True)
-    windows = _windows(sample, config)
+    windows, stem = _windows(sample, config), unique_stem(sample.image.stem, taken)
     if len(windows) == 1:
-        yield replace(
-            sample, image=shutil.copyfile(sample.image, folder / f"{stem}{sample.image.suffix.lower()}")
-        )
+        path = folder / f"{stem}{sample.image.suffix.lower()}"
+        shutil.copyfile(sample.image, path)
+        yield replace(sample, image=path)
         return
     with open_image(sample.image) as image:
         for window, (boxes, labels) in zip(windows, cut_labels(sample, windows), strict=True):
             pixels = image.read(window)
             if len(boxes) or pixels.any():
-                path = folder / f"{stem}__{window[0]}_{window[1]}.png"
+                path = folder / (unique_stem(f"{stem}__{window[0]}_{window[1]}", taken) + ".png")
                 write_image(path, pixels)
                 yield Sample(path, boxes, labels, (pixels.shape[1], pixels.shape[0]))
 
@@ -149,9 +149,7 @@ def build_dataset(sources: Sequence[Path], out: Path, config: BuildConfig | None
         with progress("Writing images", len(samples)) as update:
             for done, sample in enumerate(samples, 1):
                 images = folder / form.image_folder.format(split=assigned[sample])
-                splits[assigned[sample]] += _place(
-                    sample, images, unique_stem(sample.image.stem, taken), config
-                )
+                splits[assigned[sample]] += _place(sample, images, taken, config)
                 update(done)
         form.write(folder, dataset.classes, splits)
         result = replace(dataset, splits=splits, problems=dataset.problems + repeats).summary()

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
 from sarprune.runtime.errors import SarpruneError
+from sarprune.runtime.predict import SUFFIXES
 
-IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".jp2", ".pgm", ".webp"}
 MAX_FILES = 1_000_000
 
 
@@ -36,7 +36,7 @@ def walk(root: Path) -> list[Path]:
 
 
 def is_image(path: PurePosixPath | Path) -> bool:
-    return path.suffix.lower() in IMAGE_SUFFIXES
+    return path.suffix.lower() in SUFFIXES
 
 
 @contextmanager

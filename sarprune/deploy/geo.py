@@ -122,7 +122,7 @@ class LandMask:
         if place and self.place and len(pixels):
             ground = reproject(place.lonlat(pixels), WGS84, self.place.crs)
             pixels = _affine(~self.place.transform, ground)
-        inside = ((pixels >= 0) & (pixels < self.shape[::-1])).all(1)
+        inside = np.asarray(((pixels >= 0) & (pixels < self.shape[::-1])).all(1))
         with open_image(self.path) as mask:
             values = [mask.raw((x, y, x + 1, y + 1)).flat[0] for x, y in pixels[inside].astype(int).tolist()]
             nodata = mask.raster.nodata if mask.raster else None

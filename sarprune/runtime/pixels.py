@@ -12,12 +12,12 @@ import numpy as np
 
 from .errors import SarpruneError
 
-DEFAULT_SCALING = {
+DEFAULT_SCALING: Dict[str, Any] = {
     "units": "auto",  # or one of UNITS
     "sea_grey": 20.0,  # where the darkest twentieth of the image goes
     "max_median_grey": 90.0,  # holds the gain down when that twentieth is a slick or a noisy border
-    "max_sea_db": -18.0,  # in calibrated data, anything brighter is not taken for calm sea
-}  # type: Dict[str, Any]
+    "sea_db": [-24.0, -18.0],  # in calibrated data, the range in which that twentieth is taken to lie
+}
 
 UNITS = ("amplitude", "intensity", "db")
 FILL_VALUES = (-999, -9999, -32768)
@@ -71,7 +71,7 @@ def _guess_units(blocks: np.ndarray, values: np.ndarray) -> str:
 
     Speckle's skewness is negative in dB, about its relative spread in amplitude, and twice that in intensity.
     """
-    low, median = np.percentile(values, [10, 50])
+    low, median = np.percentile(values, 10), np.median(values)
     if median < -100:
         raise SarpruneError(
             "its pixels lie around {:.0f}, which is neither amplitude nor dB. "
@@ -81,7 +81,9 @@ def _guess_units(blocks: np.ndarray, values: np.ndarray) -> str:
         return "db"
     if values.max() > 100 and median >= 1:
         return "amplitude"
-    mean = np.nanmean(blocks, 1, dtype=np.float64)
+    if values.max() > 1 and median < 0.03:
+        return "intensity"  # As amplitude it would be -30 dB, under most sensors' noise.
+    mean: Any = np.nanmean(blocks, 1, dtype=np.float64)
     residual = blocks - mean[:, None]
     spread = np.sqrt(np.nanmean(residual**2, 1)) + 1e-30
     skewness = np.nanmean(residual**3, 1) / spread**3
@@ -115,7 +117,7 @@ def _fit_band(blocks: np.ndarray, rule: Dict[str, Any]) -> Optional[Stretch]:
     dark, median = np.percentile(np.nanmean(_amplitude(blocks, units), 1), [5, 50])
     if units != "amplitude" and median < 1:
         # Calibrated backscatter tells land from sea even where the image has no sea to compare with.
-        dark = min(dark, 10 ** (rule["max_sea_db"] / 20))
+        dark = np.clip(dark, *_amplitude(np.array(rule["sea_db"]), "db"))
     white = 255 * max(dark / rule["sea_grey"], median / rule["max_median_grey"])
 
     peak = float(_amplitude(values.max(), units))
@@ -178,7 +180,7 @@ def with_channels(grey: np.ndarray, channels: int) -> np.ndarray:
 
 def to_8bit(pixels: np.ndarray, channels: int = 1, scaling: Optional[Dict[str, Any]] = None) -> np.ndarray:
     """A whole image as OpenCV reads it, of any type, to (height, width, channels) uint8."""
-    stretches = []  # type: List[Optional[Stretch]]
+    stretches: List[Optional[Stretch]] = []
     if pixels.dtype != np.uint8:
         windows = sample_windows(*pixels.shape[:2])
         stretches = fit([pixels[top:bottom, left:right] for left, top, right, bottom in windows], scaling)

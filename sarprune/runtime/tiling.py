@@ -48,7 +48,8 @@ def _interiors(tiles: np.ndarray, height: int, width: int) -> np.ndarray:
 
 
 def _inside(boxes: np.ndarray, frames: np.ndarray) -> np.ndarray:
-    return (boxes[..., :2] >= frames[..., :2]).all(-1) & (boxes[..., 2:] <= frames[..., 2:]).all(-1)
+    within = (boxes[..., :2] >= frames[..., :2]) & (boxes[..., 2:] <= frames[..., 2:])
+    return within[..., 0] & within[..., 1]
 
 
 def _matches(found: Detections, tiles: np.ndarray, owner: np.ndarray) -> Iterator[Tuple[float, int, int]]:
@@ -69,10 +70,9 @@ def _matches(found: Detections, tiles: np.ndarray, owner: np.ndarray) -> Iterato
 
 def _ships(found: Detections, tiles: np.ndarray, owner: np.ndarray) -> List[List[int]]:
     """Group the boxes by ship, best match first. Two boxes from one tile are never one ship."""
-    groups = {row: [row] for row in range(len(owner))}  # type: Dict[int, List[int]]
+    groups = {row: [row] for row in range(len(owner))}
     for _, a, b in sorted(_matches(found, tiles, owner), reverse=True):
-        seen = set(owner[groups[a]])  # type: Set[int]
-        if seen.isdisjoint(owner[groups[b]]):
+        if set(owner[groups[a]]).isdisjoint(owner[groups[b]]):
             joined = groups[a] + groups[b]
             groups.update((row, joined) for row in joined)
     return [group for row, group in groups.items() if row == group[0]]
@@ -83,7 +83,7 @@ def merge(
 ) -> Tuple[Detections, np.ndarray]:
     """Turn each tile's detections, in its own pixels, into the image's, best first.
 
-    A ship takes its best uncut box. Pieces are dropped if some tile had a whole view of that place,
+    A ship gets the mean of its uncut boxes. Pieces are dropped if some tile had a whole view of that place,
     and joined if none had. Also returns (n,) flags for the boxes that were made from pieces.
     """
     frames = np.array(tiles, np.float32)
@@ -95,7 +95,12 @@ def merge(
     keep = []
     for group in _ships(Detections(boxes, scores, labels), frames, owner):
         best = max(group, key=lambda row: (uncut[row], scores[row]))
-        if not uncut[best]:
+        whole = [row for row in group if uncut[row]]
+        if len(whole) > 1:
+            # The best score of several views would give clutter in an overlap several chances.
+            boxes[best] = np.average(boxes[whole], 0, scores[whole] + 1e-9)
+            scores[best] = scores[whole].mean()
+        elif not whole:
             boxes[best] = np.concatenate([boxes[group, :2].min(0), boxes[group, 2:].max(0)])
             if _inside(boxes[best], interiors).any():
                 continue

@@ -202,6 +202,7 @@ def edited(**tables):
         ("yolo-box", "labels/a.txt", "\n0 .5 .5 .1 .1 .9", "line 2 has 6 numbers. A sixth"),
         ("yolo-box", "labels/a.txt", "0 .5 .5 .1 .1".encode("utf-16"), "not UTF-8"),
         ("yolo-box", "data.yaml", "names: {1: ship}", "class 0, which has no name"),
+        ("yolo-box", "data.yaml", "names:\n  0:", "must be a list of classes"),
         ("yolo-box", "data.yaml", "names: [", "not valid YAML"),
         ("dota", "labelTxt/a.txt", "1 2 3 4 5 6 7 ship", "line 1 lacks"),
         ("coco-plain", "annotations/train2017.json", "{", "not valid JSON"),

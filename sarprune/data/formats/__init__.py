@@ -9,7 +9,6 @@ from sarprune.data.formats.assemble import assemble
 from sarprune.data.formats.folder import Folder, above_roles, is_text_label
 from sarprune.data.formats.labels import Reading
 from sarprune.data.formats.lists import YAML_SUFFIXES, read_settings, settings_root
-from sarprune.data.paths import is_image
 from sarprune.data.samples import Dataset
 from sarprune.runtime.errors import SarpruneError
 
@@ -28,13 +27,10 @@ def _open(path: Path, reading: Reading) -> tuple[Folder, list[Path]]:
         raise SarpruneError(
             f"{path} is not a dataset. Give its folder, unpacked, a COCO file or a data.yaml."
         )
-    if path.is_file():
-        folder, files = Folder(above_roles(path.parent)), [path]
-    else:
-        folder = Folder(path)
-        files = folder.files
-        if not any(map(is_image, files)) and above_roles(path) != path:
-            folder = Folder(above_roles(path))
+    folder = Folder(path.parent if path.is_file() else path)
+    files = [path] if path.is_file() else folder.files
+    if not folder.images and (above := above_roles(folder.root)) != folder.root:
+        folder = Folder(above)
     beside = [f for f in folder.files if f.suffix.lower() in YAML_SUFFIXES and f.parent == folder.root]
     folder.settings = read_settings(folder.named("data.yaml")[:1] or beside, reading)
     return folder, files
@@ -82,7 +78,7 @@ def load_dataset(path: Path) -> Dataset:
     dataset = scan_dataset(path)
     advice = "`sarprune data check` lists every problem."
     if fatal := [problem for problem in dataset.problems if problem.fatal]:
-        more = f" {len(fatal) - 1} more files cannot be used: {advice}" if len(fatal) > 1 else ""
+        more = f" It is one of {len(fatal)} such problems: {advice}" if len(fatal) > 1 else ""
         raise SarpruneError(f"{fatal[0]}{more}")
     if not dataset.splits:
         raise SarpruneError(f"{path} has labels but none of their images. Put the images in that folder.")

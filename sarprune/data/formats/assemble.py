@@ -46,7 +46,8 @@ def _boxes(
     labels: Labels, size: tuple[int, int], problems: list[Problem]
 ) -> list[tuple[str, tuple[float, ...]]]:
     """The usable boxes, in pixels and clipped to the image."""
-    kept, limits = [], size * 2
+    kept: dict[tuple[str, tuple[float, ...]], None] = {}
+    limits = size * 2
     for number, (name, given) in enumerate(labels.objects, 1):
         box = [value * (limit if labels.relative else 1) for value, limit in zip(given, limits, strict=True)]
         clipped = tuple(min(max(value, 0), limit) for value, limit in zip(box, limits, strict=True))
@@ -58,7 +59,7 @@ def _boxes(
         elif (fold(name), clipped) in kept:
             kind, cause = "repeated box", "repeats an earlier one"
         else:
-            kept.append((fold(name), clipped))
+            kept[fold(name), clipped] = None
             if max(abs(a - b) for a, b in zip(box, clipped, strict=True)) > OUTSIDE_TOLERANCE_PX:
                 kind, cause = "outside box", f"reaches outside the {size[0]}x{size[1]} image"
                 outcome, lost = "It is clipped.", 0
@@ -66,7 +67,7 @@ def _boxes(
             corners = ", ".join(f"{value:g}" for value in box)
             detail = f"box {number} of {labels.image} ({corners}) {cause}. {outcome}"
             problems.append(Problem(kind, labels.file, detail, lost_boxes=lost))
-    return kept
+    return list(kept)
 
 
 def _sample(image: Path, sources: list[Labels], classes: list[str], problems: list[Problem]) -> Sample | None:

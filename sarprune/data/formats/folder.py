@@ -88,7 +88,7 @@ class Folder:
         if among is not None:
             candidates = [image for image in candidates if image in among]
         if split in ("train", "val", "test") and near.suffix.lower() != ".json":
-            candidates = [c for c in candidates if (self.split_of(c) or split).startswith(split)]
+            candidates = [c for c in candidates if split in (self.split_of(c) or split)]
         if len(candidates) <= 1:
             return candidates
         place = _describe(near.parent, self.root)[0] | set(words(str(given.parent))) | set(words(split or ""))

@@ -81,6 +81,10 @@ def _read_list(file: Path, folder: Folder, labelled: set[Path], reading: Reading
                 detail = f"line {number} lists {name}, and there is no such image. It is left out."
                 reading.problems.append(Problem("missing image", file, detail))
             images += found
+        if not images:
+            reading.problems.append(
+                Problem("missing split", file, "it lists no image, so it makes no split.")
+            )
     return images
 
 

@@ -14,7 +14,7 @@ def _class_names(folder: Folder, reading: Reading) -> dict[int, str]:
             names = settings.get("names", [])
             names = [names] if isinstance(names, str) else names
             pairs = list(names.items() if isinstance(names, dict) else enumerate(names))
-            if not all(str(key).isdigit() and isinstance(name, str) for key, name in pairs):
+            if not all(str(key).isdigit() and isinstance(name, str) and name for key, name in pairs):
                 raise ValueError("`names` must be a list of classes, or map numbers to them. Correct it")
             if pairs:
                 return dict(sorted((int(key), name) for key, name in pairs))

@@ -1,0 +1,198 @@
+"""Whole scenes: time and memory by size, what tiling costs in AP50, and 16-bit, float and dB forms.
+
+    python benchmarks/scenes.py size
+    python benchmarks/scenes.py tiling forms --data SSDD
+
+Each part replaces its own entry in results/scenes.json. `size` needs 1 GB of temporary disk.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+from sarprune.data.formats import load_dataset
+from sarprune.data.images import read_image, write_image
+from sarprune.data.samples import Dataset, Sample
+from sarprune.data.simulate import simulate_scene
+from sarprune.data.splits import with_validation
+from sarprune.deploy.evaluate import evaluate
+from sarprune.deploy.predictor import SIZE_KEY, load_predictor, open_detector, resolve_model
+from sarprune.files import write_json
+from sarprune.runtime.machine import hardware
+
+RESULTS = Path(__file__).parent / "results"
+THREADS = 2
+SIZES = [(6250, 4250), (12500, 8500), (25000, 17000)]
+# A child starts with its parent's peak memory, so a bare interpreter starts and measures the command.
+LAUNCHER = """
+import os, subprocess, sys, time
+start = time.perf_counter()
+_, status, usage = os.wait4(subprocess.Popen(sys.argv[1:], stdout=subprocess.DEVNULL).pid, 0)
+print(time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e6)
+sys.exit(bool(status))
+"""
+
+
+def measure(*arguments: object) -> dict[str, float]:
+    """Wall time and peak memory of `python ARGUMENTS`, as a whole process."""
+    command = [sys.executable, "-c", LAUNCHER, sys.executable, *map(str, arguments)]
+    threads = {"OMP_NUM_THREADS": str(THREADS)}
+    output = subprocess.run(command, stdout=subprocess.PIPE, check=True, env=os.environ | threads).stdout
+    return dict(zip(("seconds", "peak_mb"), map(float, output.split()), strict=True))
+
+
+def as_onnx(model: str, folder: Path) -> Path:
+    if (path := resolve_model(model)).suffix == ".onnx":
+        return path
+    from sarprune.deploy.export import example_input, export_onnx
+
+    detector = open_detector(path)
+    export_onnx(detector, example_input(detector.card), folder / "model.onnx", card=detector.card)
+    return folder / "model.onnx"
+
+
+def record(file: Path, part: str, options: argparse.Namespace, onnx: Path, result: dict[str, Any]) -> None:
+    predictor = load_predictor(onnx)
+    model = {
+        "name": Path(options.model).name,
+        "imgsz": predictor.card.imgsz,
+        "tile": predictor.card.chip_size,
+    }
+    entry = {"model": model | json.loads(predictor.metadata[SIZE_KEY]), "hardware": hardware(), **result}
+    print(part, json.dumps(entry, indent=1))
+    write_json(file, (json.loads(file.read_text()) if file.exists() else {}) | {part: entry})
+
+
+def simulated_rows(width: int, height: int, side: int = 700) -> Any:
+    """Yield (side, width) strips of a simulated scene, pieced together from 40 small ones."""
+    rng = np.random.default_rng(0)
+    patches = [simulate_scene(rng, side)[0] for _ in range(40)]
+    for top in range(0, height, side):
+        yield np.hstack([patches[n] for n in rng.integers(0, 40, width // side + 1)])[: height - top, :width]
+
+
+def write_grd(path: Path, width: int, height: int) -> None:
+    """Laid out as a Sentinel-1 GRD file is: uncompressed uint16 rows, placed by 210 control points."""
+    import rasterio
+    from rasterio.control import GroundControlPoint
+
+    grid = [(row, col) for row in np.linspace(0, height, 10) for col in np.linspace(0, width, 21)]
+    gcps = [GroundControlPoint(r, c, 3 + 1.4e-4 * c - 3e-5 * r, 52 + 9e-5 * r + 2e-5 * c) for r, c in grid]
+    profile = {"width": width, "height": height, "count": 1, "dtype": "uint16", "crs": "EPSG:4326"}
+    with rasterio.open(path, "w", gcps=gcps, **profile) as raster:
+        top = 0
+        for strip in simulated_rows(width, height):
+            raster.write(strip.astype(np.uint16) * 5, 1, window=((top, top + len(strip)), (0, width)))
+            top += len(strip)
+
+
+def size(onnx: Path, folder: Path, _: argparse.Namespace) -> dict[str, Any]:
+    rows = []
+    for width, height in SIZES:
+        write_grd(scene := folder / "scene.tif", width, height)
+        cost = measure("-m", "sarprune", "predict", onnx, scene, "--out", out := folder / "ships.geojson")
+        ships = len(json.loads(out.read_text())["features"])
+        rows.append({"width": width, "height": height, "detections": ships, **cost})
+    return {"threads": THREADS, "scene": "simulated", "rows": rows}
+
+
+def labelled(options: argparse.Namespace) -> Dataset:
+    if not options.data:
+        sys.exit("This part needs --data.")
+    dataset = with_validation(load_dataset(options.data))
+    return replace(dataset, splits={"test": dataset.split(options.split)})
+
+
+def scores(onnx: Path, dataset: Dataset, samples: Sequence[Sample]) -> dict[str, float]:
+    result = evaluate(load_predictor(onnx), replace(dataset, splits={"test": list(samples)}))
+    return {key: result[key] for key in ("ap50", "ap", "precision", "recall", "boxes")}
+
+
+def tiling(onnx: Path, folder: Path, options: argparse.Namespace) -> dict[str, Any]:
+    """Score the same chips one by one, and laid out as one scene whose seams fall anywhere on them.
+
+    Each chip is first resized to a tile's length, so that the network sees ships at one scale both ways.
+    """
+    dataset, tile = labelled(options), load_predictor(onnx).card.chip_size
+    chips = []
+    for number, sample in enumerate(dataset.split("test")):
+        ratio = tile / max(sample.size)
+        pixels = cv2.resize(read_image(sample.image), None, fx=ratio, fy=ratio)
+        write_image(path := folder / f"{number}.png", pixels)
+        chips.append(Sample(path, sample.boxes * np.float32(ratio), sample.labels))
+    columns, rows = int(len(chips) ** 0.5), []
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        scene = np.zeros(((len(chips) // columns + 2) * tile, (columns + 1) * tile), np.uint8)
+        (left, top), boxes, labels = rng.integers(0, tile, 2), [], []
+        for place, index in enumerate(rng.permutation(len(chips))):
+            x, y = left + place % columns * tile, top + place // columns * tile
+            pixels = read_image(chips[index].image)[..., 0]
+            scene[y : y + pixels.shape[0], x : x + pixels.shape[1]] = pixels
+            boxes.append(chips[index].boxes + np.float32([x, y, x, y]))
+            labels.append(chips[index].labels)
+        write_image(path := folder / "scene.bmp", scene)
+        rows.append(scores(onnx, dataset, [Sample(path, np.vstack(boxes), np.concatenate(labels))]))
+    alone = scores(onnx, dataset, chips)
+    loss = alone["ap50"] - float(np.mean([row["ap50"] for row in rows]))
+    return {"split": options.split, "chips": alone, "scenes": rows, "mean_ap50_loss": loss}
+
+
+def unclipped(grey: np.ndarray) -> np.ndarray:
+    """Amplitude as a sensor gives it: white pixels get values up to 8 times higher, so no white is known."""
+    return np.where(grey >= 250, grey * 8 ** np.random.default_rng(0).random(grey.shape), grey)
+
+
+FORMS = {
+    "uint16": lambda grey: (grey * 257).astype(np.uint16),
+    "float 0 to 1": lambda grey: grey / 255,
+    "dB": lambda grey: 20 * np.log10((grey + 0.5) / 200),
+    "uncalibrated dB": lambda grey: 20 * np.log10(grey + 1),
+    "unclipped uint16": lambda grey: (unclipped(grey) * 6).astype(np.uint16),
+    "unclipped dB": lambda grey: 20 * np.log10((unclipped(grey) + 0.5) / 200),
+    "unclipped intensity": lambda grey: (unclipped(grey) / 200) ** 2,
+}
+
+
+def forms(onnx: Path, folder: Path, options: argparse.Namespace) -> dict[str, Any]:
+    """Score 8-bit chips, and the same chips converted to each form, with no options."""
+    dataset = labelled(options)
+    rows = {"8-bit": scores(onnx, dataset, dataset.split("test"))}
+    for name, convert in FORMS.items():
+        samples = []
+        for number, sample in enumerate(dataset.split("test")):
+            pixels = convert(read_image(sample.image).astype(np.float32))
+            pixels = pixels.astype(np.float32) if pixels.dtype.kind == "f" else pixels
+            write_image(path := folder / f"{number}.tif", pixels)
+            samples.append(replace(sample, image=path))
+        rows[name] = scores(onnx, dataset, samples)
+    return {"split": options.split, "rows": rows}
+
+
+def main() -> None:
+    parts = {"size": size, "tiling": tiling, "forms": forms}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("parts", nargs="+", choices=parts)
+    parser.add_argument("--model", default="ssdd-tiny")
+    parser.add_argument("--data", type=Path, help="SSDD's folder")
+    parser.add_argument("--split", default="test")
+    parser.add_argument("--out", type=Path, default=RESULTS)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as name:
+        onnx = as_onnx(options.model, Path(name))
+        for part in options.parts:
+            record(options.out / "scenes.json", part, options, onnx, parts[part](onnx, Path(name), options))
+
+
+if __name__ == "__main__":
+    main()
