@@ -1,5 +1,7 @@
 """The command line. Commands import what they need when they run, so `--help` stays quick."""
 
+import io
+import os
 import sys
 
 import typer
@@ -20,6 +22,9 @@ app.add_typer(data.app, name="data")
 
 
 def main() -> None:
+    if os.environ.get("RANK", "0") != "0" and "TORCHELASTIC_RUN_ID" in os.environ:
+        # Under torchrun every rank has the same result, and the first prints it.
+        sys.stdout = io.StringIO()
     try:
         app(prog_name="sarprune")
     except (SarpruneError, OSError) as error:

@@ -2,7 +2,7 @@
 
 import time
 import zlib
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -17,11 +17,12 @@ from sarprune.deploy.evaluate import evaluate
 from sarprune.deploy.predictor import torch_predictor
 from sarprune.detectors import Detector, load_model, save_model
 from sarprune.pipeline.base_model import base_model, is_file
+from sarprune.pipeline.finetuning import CURVE_POINTS
 from sarprune.pipeline.info import describe, size_of
 from sarprune.pipeline.options import Options
 from sarprune.pipeline.run import OWNED, SIMULATED, Run, read_json
 from sarprune.pipeline.settings import as_dict, merge, read_config, resolve
-from sarprune.pipeline.workbench import CURVE_POINTS, Workbench
+from sarprune.pipeline.workbench import Workbench
 from sarprune.training.detection import DetectionTask
 from sarprune.training.device import pick_device
 from sarprune.training.loop import Trainer, train
@@ -82,7 +83,7 @@ class Job:
             self.detector,
             dataset.split("train"),
             dataset.split("val"),
-            batch=max(2, self.settings.batch // world_size()),
+            batch=self.settings.batch,
             device=self.device,
             augmentation=self.settings.augment,
             spill=self.run.path,

@@ -1,64 +1,39 @@
 """Pruning one trained model, whatever it is: the PruningNet, the search, the baselines and fine-tuning."""
 
-import copy
-import math
 import tempfile
 import time
-from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from torch import Tensor, nn
 
-from sarprune.detectors import Detector, load_model, restore_module, save_model
 from sarprune.detectors.model_file import checksum, reading, write_tensors
+from sarprune.pipeline.finetuning import Pruned, finetune
 from sarprune.pipeline.run import Run, read_json
 from sarprune.pipeline.settings import Settings, as_dict
+from sarprune.pipeline.starts import by_baseline, by_race, by_search, run_evolution
+from sarprune.prune.baselines import METHODS
 from sarprune.prune.cost import CostCounter
 from sarprune.prune.importance import rank_channels
 from sarprune.prune.pruningnet import PruningNet
-from sarprune.prune.recalibrate import recalibrated
-from sarprune.prune.slicing import slice_model
 from sarprune.prune.space import Encoding
 from sarprune.prune.trace import trace
 from sarprune.prune.verify import verify
-from sarprune.prune.widths import Fits, Ladder
+from sarprune.prune.widths import Ladder
 from sarprune.runtime.errors import SarpruneError
 from sarprune.search.budget import Budget
 from sarprune.search.curriculum import Curriculum, caps_for
-from sarprune.search.evolution import Candidate, evolve, pareto_front
-from sarprune.search.fitness import Fitness
+from sarprune.search.evolution import pareto_front
 from sarprune.search.latency import Latency
 from sarprune.search.limits import Limits
-from sarprune.search.race import Entrant, Race, choose_finalists
 from sarprune.training.device import place
-from sarprune.training.loop import Trainer, train, validate
+from sarprune.training.loop import Trainer, train
 from sarprune.training.ranks import once
 from sarprune.training.task import Task
 
 DEFAULT_MAX_WIDTH = 0.75
-CURVE_POINTS = 4
-
-
-@dataclass(frozen=True)
-class Pruned:
-    model: nn.Module
-    """On the CPU, in eval mode."""
-    result: dict[str, Any]
-    """Its encoding, costs and validation scores, and how they were reached."""
-    stage: str
-
-
-@dataclass(frozen=True)
-class Start:
-    """A pruned network that has yet to be fine-tuned."""
-
-    network: nn.Module
-    encoding: Encoding
-    notes: dict[str, Any]
 
 
 class Workbench:
@@ -79,7 +54,7 @@ class Workbench:
         self.settings = settings or Settings.of("quick", model="trained")
         self.scratch = None if folder else tempfile.TemporaryDirectory()
         self.run = Run(self.scratch.name if self.scratch else str(folder))
-        self.space = trace(model, task.example, task.sizes)
+        self.space = trace(model, task.example, task.sizes if self.settings.search.resize else task.sizes[:1])
         verify(model, self.space, task.example)
         self.counter = CostCounter(self.space)
         self.known_limits: dict[Budget, Limits] = {}
@@ -92,11 +67,13 @@ class Workbench:
     def ranking(self) -> list[Tensor]:
         return once(lambda: rank_channels(self.model, self.space, self.task))
 
+    def latency(self, budget: Budget) -> Latency:
+        cache = self.run.stage(f"timings-{budget.target}") / "timings.json"
+        return Latency(self.model, self.counter, self.task.example, budget, cache)
+
     def limits(self, budget: Budget) -> Limits:
         if budget not in self.known_limits:
-            cache, latency = self.run.stage(f"timings-{budget.target}") / "timings.json", None
-            if budget.max_latency is not None:
-                latency = Latency(self.model, self.counter, self.task.example, budget, cache)
+            latency = self.latency(budget) if budget.max_latency else None
             self.known_limits[budget] = Limits(budget, self.counter, latency)
         return self.known_limits[budget]
 
@@ -176,166 +153,23 @@ class Workbench:
             **more,
         )
 
-    def candidates(self, stage: str, budget: Budget, pareto: bool = False) -> list[Candidate]:
-        limits, ladder = self.limits(budget), self.searchable(budget)
-        genetics = limits.genetics
-
-        def express(genome: np.ndarray) -> Encoding | None:
-            if pareto:
-                shares = genetics.shares(genome) + math.log(ladder.caps.sum() / self.space.widths.sum())
-                if limits.fits(encoding := ladder.scaled(genetics.shape(genome), shares)):
-                    return encoding
-            return limits.express(genome, ladder)
-
-        fitness = Fitness(self.pruningnet, self.task, self.run.stage(stage) / "candidates.jsonl")
-        return evolve(
-            genetics, express, fitness, limits.main_cost, self.settings.search, self.settings.seed, pareto
-        )
-
-    def build(self, entrant: Entrant) -> nn.Module:
-        encoding = entrant.encoding
-        if entrant.weights == "base":
-            return recalibrated(
-                slice_model(self.model, self.space, encoding, self.ranking), self.task, encoding.imgsz
-            )
-        return recalibrated(self.pruningnet.extract(encoding), self.task, encoding.imgsz)
-
-    def race(self, stage: str, encodings: list[Encoding]) -> Start:
-        """The encodings race from generated weights, and the best one then races a cut of the base."""
-        recipe = replace(self.settings.finetune, steps=self.settings.search.race_steps)
-        race = Race(
-            self.build, self.task, recipe, self.settings.seed + 2, self.run.stage(stage) / "race.json"
-        )
-        _ = self.ranking  # Every rank must take part in this, and only some will build a cut.
-        best = race.winner([Entrant(encoding, "pruningnet") for encoding in encodings])
-        best = race.winner([best, Entrant(best.encoding, "base")])
-        return Start(self.build(best), best.encoding, {"weights": best.weights, "race": race.rows()})
-
-    def search_start(self, stage: str, budget: Budget) -> Start:
-        limits, ladder, started = self.limits(budget), self.searchable(budget), time.perf_counter()
-        candidates = self.candidates(stage, budget)
-        seconds = time.perf_counter() - started
-
-        def settled(genome: np.ndarray | None) -> Encoding | None:
-            def make(fits: Fits) -> tuple[None, Encoding] | None:
-                encoding = ladder.uniform(fits) if genome is None else limits.express(genome, ladder, fits)
-                return (None, encoding) if encoding else None
-
-            made = limits.settle(make)
-            return made[1] if made else None
-
-        uniform = settled(None)
-        finalists = [
-            settled(finalist.genome)
-            for finalist in choose_finalists(candidates, self.settings.search.finalists)
-        ]
-        if not (encodings := [encoding for encoding in (*finalists, uniform) if encoding]):
-            raise limits.refusal(limits.smallest)
-        start = self.race(stage, encodings)
-        notes = {
-            "uniform_won": start.encoding == uniform,
-            "search_seconds": seconds,
-            "fitness": [candidate.fitness.values[0] for candidate in candidates],
-        }
-        return replace(start, notes=start.notes | notes)
-
-    def baseline_start(self, method: str, budget: Budget) -> Start:
-        from sarprune.prune.baselines import METHODS, Problem
-
-        limits = self.limits(budget)
-        self.claim("baselines", "pruningnet", seed=None)
-
-        def make(fits: Fits) -> tuple[nn.Module, Encoding] | None:
-            if limits.ladder.uniform(fits) is None:
-                return None
-            problem = Problem(
-                model=self.model,
-                space=self.space,
-                task=self.task,
-                ladder=limits.ladder,
-                fits=fits,
-                seed=self.settings.seed,
-                sparsity=self.settings.pruningnet,
-                folder=self.run.stage("baselines"),
-            )
-            return METHODS[method](problem)
-
-        if (made := limits.settle(make)) is None:
-            raise limits.refusal(limits.ladder.scaled(self.space.full, -math.inf))
-        return Start(recalibrated(made[0], self.task, made[1].imgsz), made[1], {})
-
-    def finetuner(self, start: Start, checkpoint: Path | None = None, validations: int = 0) -> Trainer:
-        return Trainer(
-            start.network,
-            self.task,
-            self.settings.finetune,
-            imgsz=start.encoding.imgsz,
-            seed=self.settings.seed + 3,
-            teacher=self.model,
-            checkpoint=checkpoint,
-            validations=validations,
-        )
-
-    def label(self, start: Start, method: str, budget: Budget) -> None:
-        """Bring a detector's card up to date."""
-        if isinstance(network := start.network, Detector):
-            network.card = replace(
-                network.card,
-                imgsz=start.encoding.imgsz,
-                pruned_ratio=1 - (1 - network.card.pruned_ratio) * (1 - self.counter.ratio(start.encoding)),
-                provenance=network.card.provenance | {"method": method, "budget": budget.limits},
-            )
-
-    def complete(self, stage: str, method: str, budget: Budget, begin: Callable[[], Start]) -> Pruned:
-        """Fine-tune what `begin` gives, unless the stage has already finished."""
-        path, started = self.run.stage(stage) / "model.safetensors", time.perf_counter()
-        if not (path.exists() and self.run.result(stage)):
-            start, limits = begin(), self.limits(budget)
-            before = validate(start.network, self.task, start.encoding.imgsz)
-            trainer = self.finetuner(start, self.run.stage(stage) / "checkpoint.pt", CURVE_POINTS)
-            train("Fine-tuning", trainer)
-            self.label(start, method, budget)
-            result = {
-                "method": method,
-                "budget": budget.limits,
-                "encoding": asdict(start.encoding),
-                "groups": {group.name: group.width for group in self.space.groups},
-                **limits.costs(start.encoding),
-                **limits.latency_notes(start.encoding),
-                "score_before_finetuning": before,
-                "score": trainer.history[-1]["score"],
-                "seconds": time.perf_counter() - started,
-                "history": trainer.history,
-                **start.notes,
-            }
-            once(lambda: save_model(start.network, path))
-            once(lambda: self.run.finish(stage, result))
-        return Pruned(self.reopen(path), self.run.result(stage), stage)
-
-    def reopen(self, path: Path) -> nn.Module:
-        if isinstance(self.model, Detector):
-            return load_model(path)
-        return restore_module(copy.deepcopy(self.model).cpu(), path)
-
     def search(self, budget: Budget) -> Pruned:
         """Evolve encodings under the budget, race the best, and fine-tune the winner."""
         budget.require_limit()
         stage = self.stage_name("search", budget)
         self.searchable(budget)
         self.claim_search(stage, budget, "finetune")
-        return self.complete(stage, "search", budget, lambda: self.search_start(stage, budget))
+        return finetune(self, stage, "search", budget, lambda: by_search(self, stage, budget))
 
     def prune(self, method: str, budget: Budget) -> Pruned:
         """Prune by a baseline method, and fine-tune as `search` does."""
-        from sarprune.prune.baselines import METHODS
-
         if method not in METHODS:
             raise SarpruneError(f"There is no method {method!r}. Choose from: {', '.join(METHODS)}.")
         budget.require_limit()
         stage = self.stage_name(method, budget)
         self.limits(budget)
         self.claim(stage, "finetune", budget=budget.limits, profile=budget.profile)
-        return self.complete(stage, method, budget, lambda: self.baseline_start(method, budget))
+        return finetune(self, stage, method, budget, lambda: by_baseline(self, method, budget))
 
     def pareto(self, budget: Budget) -> dict[str, Any]:
         """The front of fitness against cost, up to the budget. Its `points` are for `finetune_point`."""
@@ -343,7 +177,7 @@ class Workbench:
         self.searchable(budget)
         self.claim_search(stage, budget)
         if not self.run.result(stage):
-            candidates = self.candidates(stage, budget, pareto=True)
+            candidates = run_evolution(self, stage, budget, pareto=True)
             points = [
                 {
                     "point": index,
@@ -370,6 +204,6 @@ class Workbench:
             )
         stage, encoding = self.stage_name(f"point{point}", budget), points[point]["encoding"]
         self.claim_search(stage, budget, "finetune", encoding=encoding)
-        return self.complete(
-            stage, "pareto", budget, lambda: self.race(stage, [Encoding.from_dict(encoding)])
+        return finetune(
+            self, stage, "pareto", budget, lambda: by_race(self, stage, [Encoding.from_dict(encoding)])
         )

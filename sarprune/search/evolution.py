@@ -25,6 +25,8 @@ class SearchSettings:
     parents: int = 10
     """The K of top-K."""
     strategy: Literal["evolution", "random"] = "evolution"
+    resize: bool = True
+    """Whether the input size may shrink, under any budget but a ratio alone."""
     finalists: int = 4
     """Candidates that race against the uniform network."""
     race_steps: int = 200

@@ -41,8 +41,8 @@ class Trainer:
 
     With `checkpoint`, it resumes from that file. `penalty` is added to the loss. `before_step` may
     reconfigure the model for a step, and returns the input size and a key to whatever else changes the
-    computation. `validations` is how many scores go into `history`. A trainer that is `alone` does not
-    share its steps with other ranks.
+    computation. `validations` is how many scores go into `history`. Under `torchrun` each rank takes its part of
+    every batch, unless the trainer is `alone`.
     """
 
     def __init__(
@@ -86,6 +86,7 @@ class Trainer:
     def learn(self, imgsz: int, *batch: Tensor) -> Tensor:
         """The whole step, from raw batch to updated weights, with no wait for the device."""
         inputs, targets = self.task.prepare(batch, imgsz)
+        inputs, targets = inputs[self.rank :: self.ranks], targets[self.rank :: self.ranks]
         with autocast(self.task.device):
             outputs = self.network(inputs)
             loss = self.task.loss(outputs, targets)
@@ -108,8 +109,7 @@ class Trainer:
     def advance(self) -> None:
         with self.replay.on_stream():
             imgsz, key = self.before_step(self.step) if self.before_step else (self.imgsz, None)
-            seed = (self.seed << 40) + self.step * self.ranks + self.rank
-            batch = self.task.draw(seed, self.step / self.recipe.steps)
+            batch = self.task.draw((self.seed << 40) + self.step, self.step / self.recipe.steps)
             self.lr.fill_(self.recipe.rate(self.step))
             self.loss_sum += self.replay((imgsz, key), lambda *held: self.learn(imgsz, *held), *batch)
         self.step += 1

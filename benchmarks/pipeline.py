@@ -1,0 +1,43 @@
+"""Run a sarprune command as a user would, and record its result, wall time and peak memory under a name.
+
+python benchmarks/pipeline.py quick compress --data SSDD --preset quick --run runs/quick
+"""
+
+import argparse
+import json
+import resource
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from peers import RESULTS, command_line, hardware, record
+
+from sarprune.pipeline.run import DEFAULT_RUN, Run
+from sarprune.training.device import pick_device
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--out", type=Path, default=RESULTS)
+    parser.add_argument("name")
+    parser.add_argument("words", nargs=argparse.REMAINDER, help="the command")
+    options = parser.parse_args()
+    started = time.perf_counter()
+    printed = subprocess.check_output([sys.executable, "-m", "sarprune", *options.words, "--json"])
+    row = {
+        "seconds": time.perf_counter() - started,
+        "peak_mb": resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024,
+    }
+    run = Run(options.words[options.words.index("--run") + 1] if "--run" in options.words else DEFAULT_RUN)
+    stages = {
+        name: {key: result[key] for key in result if "seconds" in key}
+        for name, result in run.results().items()
+    }
+    row |= {"command": command_line(), "hardware": hardware(pick_device().type), "stages": stages}
+    record(options.out / "pipeline.json", options.name, row | {"result": json.loads(printed)})
+    print(options.name, json.dumps(row), printed.decode())
+
+
+if __name__ == "__main__":
+    main()
