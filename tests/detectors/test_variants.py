@@ -23,7 +23,7 @@ from sarprune.runtime.errors import SarpruneError
 from sarprune.training.device import Replayer, autocast, place
 from tests.detectors.models import SMALL, card, example, small_detector
 
-PLAIN_YOLOV3 = {"spp": False, "asff": "off", "focal": False, "nms": "iou", "stem_stride": 1}
+PLAIN_YOLOV3 = {"spp": False, "asff": "off", "focal": False, "nms": "iou", "voting": False, "stem_stride": 1}
 VARIANTS = {
     "improved-yolov3": ("improved-yolov3", {}),
     "plain-yolov3": ("improved-yolov3", PLAIN_YOLOV3),
@@ -32,7 +32,10 @@ VARIANTS = {
     "lmsd-yolo": ("lmsd-yolo", {}),
     "acon-c-bifpn": ("lmsd-yolo", {"acon": "c", "neck": "bifpn", "depth": 2, "nms": "diou"}),
     "cbl-asff-ciou": ("lmsd-yolo", {"unit": "cbl", "fusion": "asff", "box_loss": "ciou", "focal": False}),
-    "mobilenetv3-fpn": ("lmsd-yolo", {"backbone": "mobilenetv3", "neck": "fpn", "fusion": "off"}),
+    "mobilenetv3-fpn": (
+        "lmsd-yolo",
+        {"backbone": "mobilenetv3", "neck": "fpn", "fusion": "off", "voting": False},
+    ),
 }
 TARGETS = torch.tensor([[[0, 10, 12, 17, 20], [0, 20, 20, 62, 60]], [[0, 30, 5, 50, 29], [-1, 0, 0, 0, 0.0]]])
 
