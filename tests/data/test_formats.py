@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from sarprune.data.formats import load_dataset, scan_dataset
@@ -77,6 +77,8 @@ def test_a_damaged_label_file_never_crashes_or_loses_a_ship_silently(dialect, pl
         file = min(f for f in Path(root).rglob("*.*") if f.suffix != ".png")
         content = file.read_bytes()
         cut = int(place * len(content))
+        # These two leave a valid file: a row turned into a comment, and two boxes joined into a polygon.
+        assume(b"#" not in junk and (dialect, content[cut : cut + 1]) != ("yolo-box", b"\n"))
         put(file, content[:cut] + junk + content[cut + 1 :])
         dataset = scan_dataset(Path(root))
         assert dataset.problems or dataset.summary()["boxes"] == 3
@@ -204,6 +206,7 @@ def edited(**tables):
         ("yolo-box", "data.yaml", "names: {1: ship}", "class 0, which has no name"),
         ("yolo-box", "data.yaml", "names:\n  0:", "must be a list of classes"),
         ("yolo-box", "data.yaml", "names: [", "not valid YAML"),
+        ("dota", "labelTxt/a.txt", "1 2 3 4 5 6 7 8 ship 0 " * 2, "line 1 seems to hold two"),
         ("dota", "labelTxt/a.txt", "1 2 3 4 5 6 7 ship", "line 1 lacks"),
         ("coco-plain", "annotations/train2017.json", "{", "not valid JSON"),
         ("coco-plain", "annotations/train2017.json", "[]", "not COCO's"),

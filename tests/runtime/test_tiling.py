@@ -27,7 +27,7 @@ def berths(rng, side, longest):
     for centre in [complex(x, y) for x in range(250, side - 200, 450) for y in range(250, side - 200, 450)]:
         length, turn = rng.uniform(15, longest), np.exp(1j * rng.uniform(0, np.pi))
         beam, centre = max(6, length / 6), centre + complex(*rng.uniform(-50, 50, 2))
-        hull = (np.linspace(-0.5, 0.5, 200)[:, None] * length + np.array([-0.5j, 0, 0.5j]) * beam).ravel()
+        hull = (np.linspace(-0.5, 0.5, 120)[:, None] * length + np.linspace(-0.5j, 0.5j, 20) * beam).ravel()
         for place in range(rng.integers(1, 4)):
             points = centre + (hull + 1j * (place - 1) * (beam + 1)) * turn
             ships.append(np.stack([points.real, points.imag], 1))

@@ -35,6 +35,8 @@ def read(files: list[Path], folder: Folder) -> Reading:
                     raise ValueError(
                         f"line {number} lacks some of DOTA's 8 coordinates and class. Complete it"
                     )
+                if len(fields) > 16:
+                    raise ValueError(f"line {number} seems to hold two objects. Give each its own line")
                 name = fields[8:-1] if len(fields) > 9 and fields[-1].isdigit() else fields[8:]
                 labels.objects.append((" ".join(name), enclosing(numbers(fields[:8], f"line {number}"))))
     return reading
