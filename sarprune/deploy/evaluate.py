@@ -32,15 +32,15 @@ def _coco_rows(boxes: np.ndarray, labels: np.ndarray, image: int) -> list[dict[s
     ]
 
 
-def _hits(found: Detections, sample: Sample) -> int:
-    """Detections that claim a ship of their class at IoU 0.5, best score first, as COCO matches them."""
-    order = np.argsort(-found.scores, kind="stable")
-    ious = overlaps(found.boxes[order], sample.boxes, "iou") * (found.labels[order, None] == sample.labels)
-    free = np.ones(len(sample.boxes), bool)
-    for row in ious:
-        if (row * free).max(initial=0) >= 0.5:
-            free[(row * free).argmax()] = False
-    return int((~free).sum())
+def claims(found: Detections, sample: Sample) -> np.ndarray:
+    """(n,) index of the ship that each detection claims at IoU 0.5, or -1. The best score chooses first."""
+    ious = overlaps(found.boxes, sample.boxes, "iou") * (found.labels[:, None] == sample.labels)
+    claimed = np.full(len(ious), -1)
+    for row in np.argsort(-found.scores, kind="stable"):
+        if ious[row].max(initial=0) >= 0.5:
+            claimed[row] = ious[row].argmax()
+            ious[:, claimed[row]] = 0
+    return claimed
 
 
 def _mean(precision: np.ndarray) -> float | None:
@@ -54,7 +54,7 @@ def score_detections(
     """AP over all detections; precision and recall at confidence 0.25 and IoU 0.5."""
     from faster_coco_eval import COCO, COCOeval_faster
 
-    truths, guesses, hits, claims = [], [], 0, 0
+    truths, guesses, hits, alarms = [], [], 0, 0
     for image, (detections, sample) in enumerate(zip(found, samples, strict=True), 1):
         truths += _coco_rows(sample.boxes, sample.labels, image)
         rows = _coco_rows(detections.boxes, detections.labels, image)
@@ -62,7 +62,8 @@ def score_detections(
             row | {"score": score} for row, score in zip(rows, detections.scores.tolist(), strict=True)
         ]
         confident = Detections(*(part[detections.scores >= OPERATING_CONF] for part in detections))
-        hits, claims = hits + _hits(confident, sample), claims + len(confident.scores)
+        hits += int((claims(confident, sample) >= 0).sum())
+        alarms += len(confident.scores)
     shared = {
         "images": [{"id": image + 1} for image in range(len(samples))],
         "categories": [{"id": label + 1, "name": name} for label, name in enumerate(classes)],
@@ -83,11 +84,21 @@ def score_detections(
         "ap75": _mean(precision[5, ..., 0]) or 0.0,
         **{f"ap_{size}": _mean(precision[..., n]) for n, size in enumerate(("small", "medium", "large"), 1)},
         "ap50_by_class": {name: _mean(precision[0, :, n, 0]) for n, name in enumerate(classes)},
-        "precision": hits / max(claims, 1),
+        "precision": hits / max(alarms, 1),
         "recall": hits / max(len(truths), 1),
         "images": len(samples),
         "boxes": len(truths),
     }
+
+
+def detect_samples(predictor: Predictor, samples: Sequence[Sample]) -> list[Detections]:
+    """Each image's detections, down to the faintest that AP counts."""
+    found, config = [], PredictConfig(conf=AP_CONF, iou=NMS_IOU)
+    for detections in detect_files(predictor, [sample.image for sample in samples], config):
+        if isinstance(detections, SarpruneError):
+            raise detections
+        found.append(detections)
+    return found
 
 
 def _scored_split(dataset: Dataset, split: str | None) -> tuple[Dataset, str]:
@@ -102,11 +113,6 @@ def evaluate(predictor: Predictor, dataset: Dataset, split: str | None = None) -
     """Score a model on one split. Large images are tiled, as `predict` tiles them."""
     dataset, split = _scored_split(dataset, split)
     scored = with_classes(replace(dataset, splits={split: dataset.split(split)}), predictor.card.classes)
-    samples, found = scored.splits[split], []
-    config = PredictConfig(conf=AP_CONF, iou=NMS_IOU)
-    for detections in detect_files(predictor, [sample.image for sample in samples], config):
-        if isinstance(detections, SarpruneError):
-            raise detections
-        found.append(detections)
+    samples = scored.splits[split]
     about = {"split": split, "simulated": predictor.card.simulated, "simulated_data": dataset.simulated}
-    return score_detections(found, samples, scored.classes) | about
+    return score_detections(detect_samples(predictor, samples), samples, scored.classes) | about
