@@ -24,13 +24,14 @@ from sarprune import Budget, Options, Workbench
 from sarprune.deploy.evaluate import evaluate
 from sarprune.deploy.predictor import torch_predictor
 from sarprune.deploy.targets import get_target
+from sarprune.pipeline.finetuning import finetuner, update_card
 from sarprune.pipeline.job import Job
 from sarprune.pipeline.run import Run
-from sarprune.pipeline.workbench import Start
+from sarprune.pipeline.starts import Start, build, by_baseline, by_search, new_race
 from sarprune.prune.space import Encoding
 from sarprune.prune.widths import Ladder
 from sarprune.search.fitness import Fitness
-from sarprune.search.race import Entrant, Race
+from sarprune.search.race import Entrant
 from sarprune.training.loop import train, validate
 
 BASELINES = ("uniform", "ns", "thinet", "lamp")
@@ -63,10 +64,10 @@ def finetune(job: Job, arms: dict[str, Arm], budget: Budget, path: Path) -> dict
     waiting, limits = [name for name in arms if name not in read_rows(path)], job.workbench.limits(budget)
     for first in range(0, len(waiting), SIDE_BY_SIDE):
         starts = {name: arms[name]() for name in waiting[first : first + SIDE_BY_SIDE]}
-        trainers = [bench.finetuner(start) for bench, start in starts.values()]
+        trainers = [finetuner(bench, start) for bench, start in starts.values()]
         train(", ".join(starts), *trainers)
         for name, (bench, start) in starts.items():
-            bench.label(start, name, budget)
+            update_card(bench, start, name, budget)
             scores = evaluate(torch_predictor(start.network, str(job.device)), job.dataset, "test")
             row = {
                 "val_ap": validate(start.network, job.task, start.encoding.imgsz),
@@ -87,31 +88,27 @@ def finetune(job: Job, arms: dict[str, Arm], budget: Budget, path: Path) -> dict
 def searched(bench: Workbench, budget: Budget) -> tuple[Workbench, Start]:
     stage = bench.stage_name(bench.settings.search.strategy, budget)
     bench.claim_search(stage, budget)
-    return bench, bench.search_start(stage, budget)
+    return bench, by_search(bench, stage, budget)
 
 
 def baseline(bench: Workbench, method: str, budget: Budget) -> tuple[Workbench, Start]:
-    return bench, bench.baseline_start(method, budget)
+    return bench, by_baseline(bench, method, budget)
 
 
 def cut(bench: Workbench, encoding: Encoding, **notes: Any) -> tuple[Workbench, Start]:
-    return bench, Start(bench.build(Entrant(encoding, "base")), encoding, notes)
+    return bench, Start(build(bench, Entrant(encoding, "base")), encoding, notes)
 
 
 def hand_tuned(bench: Workbench, budget: Budget) -> tuple[Workbench, Start]:
     """Uniform widths, with the depth, input size and stem that win a race over a small grid."""
     limits, grid = bench.limits(budget), []
 
-    def uniform(shape: Encoding, fits: Any) -> tuple[None, Encoding] | None:
-        return (None, encoding) if (encoding := limits.ladder.uniform(fits, shape)) else None
-
     for depth, imgsz, early in itertools.product((0, 1, 2), bench.task.sizes[::2], (False, True)):
         blocks = tuple(place < depth for _, place, _ in limits.genetics.places)
         shape = replace(bench.space.full, blocks=blocks, imgsz=imgsz, early_stride=early)
-        if made := limits.settle(partial(uniform, shape)):
-            grid.append(Entrant(made[1], "base"))
-    recipe = replace(bench.settings.finetune, steps=bench.settings.search.race_steps)
-    race = Race(bench.build, bench.task, recipe, 2, bench.run.stage(f"grid-{budget.name}") / "race.json")
+        if encoding := limits.settle(partial(limits.ladder.uniform, shape=shape)):
+            grid.append(Entrant(encoding, "base"))
+    race = new_race(bench, f"grid-{budget.name}")
     return cut(bench, race.winner(grid).encoding, race=race.rows())
 
 
@@ -135,7 +132,7 @@ def compare(job: Job, budget: Budget, path: Path) -> None:
 
 
 def rank(job: Job, path: Path) -> None:
-    """Random candidates of one budget: their fitness, and their AP after two trainings from a cut of the base."""
+    """Random candidates of one budget: their fitness, and their AP from a cut of the base, twice."""
     bench, budget, rng = job.workbench, Budget(max_params=MAX_PARAMS), np.random.default_rng(1234)
     limits, ladder = bench.limits(budget), bench.searchable(budget)
     encodings = [limits.express(limits.genetics.random(rng), ladder) for _ in range(RANKED_CANDIDATES)]
@@ -173,7 +170,7 @@ def main() -> None:
         path, bench = options.out / f"search-{step}.json", job.workbench
         if step == "prepare":
             bench.train_pruningnet()
-            bench.baseline_start("ns", Budget(ratio=0.8))
+            by_baseline(bench, "ns", Budget(ratio=0.8))
             setup = {
                 "hardware": hardware(job.device.type),
                 "command": command_line(),

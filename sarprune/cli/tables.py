@@ -30,7 +30,8 @@ def print_comparison(result: dict[str, Any]) -> None:
     base, pruned = result["base"], result["pruned"]
     print(f"Wrote {pruned['model']}" + (f" and {result['deploy']['bundle']}" if "deploy" in result else ""))
     print(
-        f"Validation AP: {result['score_before_finetuning']:.3f} before fine-tuning, {result['score']:.3f} after"
+        f"Validation AP: {result['score_before_finetuning']:.3f} before fine-tuning, "
+        f"{result['score']:.3f} after"
     )
     if result.get("uniform_won"):
         print("The uniform network won the final race.")

@@ -40,8 +40,8 @@ def measure_ships(dataset: Dataset, imgsz: int) -> tuple[np.ndarray, int]:
     )
     if (typical := np.median(sizes.max(1))) < MIN_SHIP_PIXELS:
         raise SarpruneError(
-            f"At {imgsz} px, a typical ship in {dataset.root} would be {typical:.1f} px long. Cut the images into "
-            "tiles with `sarprune data build`, or raise --imgsz."
+            f"At {imgsz} px, a typical ship in {dataset.root} would be {typical:.1f} px long. Cut the "
+            "images into tiles with `sarprune data build`, or raise --imgsz."
         )
     return sizes, int(np.median(sides))
 
@@ -78,7 +78,7 @@ def base_model(settings: Settings, dataset: Dataset) -> Detector:
 def adopt(settings: Settings, dataset: Dataset, provenance: dict[str, object]) -> Detector:
     if not Path(settings.model).suffix and settings.model != "ssdd-tiny":
         raise SarpruneError(
-            f"There is no model {settings.model!r}. Give a trained model's file, or one of: {', '.join(FAMILIES)}."
+            f"There is no model {settings.model!r}. Give a model file, or one of: {', '.join(FAMILIES)}."
         )
     model = open_detector(settings.model)
     card, imgsz = model.card, settings.imgsz or model.card.imgsz

@@ -76,7 +76,7 @@ def publish(job: Job, pruned: Pruned, filename: str) -> dict[str, Any]:
 
 
 def search(budget: Budget, options: Options = DEFAULT_OPTIONS, point: int | None = None) -> dict[str, Any]:
-    """Evolve encodings under the budget and fine-tune the winner, or else that `point` of `pareto`'s front."""
+    """Evolve encodings under the budget and fine-tune the winner, or that `point` of `pareto`'s front."""
     require(Run(options.run).pruningnet, "train-pruningnet")
     with with_detector(options, ("batch", "seed"), may_train=False) as job:
         bench = job.workbench
@@ -114,7 +114,7 @@ def compress(
     precision: str | None = None,
     jetpack: str | None = None,
 ) -> dict[str, Any]:
-    """Train, train the PruningNet, search, and deploy to the budget's target. The default is a ratio of 0.8."""
+    """Train, train the PruningNet, search, and deploy to the budget's target. By default, ratio 0.8."""
     budget = budget or Budget(ratio=0.8)
     budget.require_limit()
     get_target(budget.target, jetpack).precision(precision)
@@ -126,7 +126,7 @@ def compress(
         job.remember("batch", "pruningnet")
         result = publish(job, job.workbench.search(budget), "pruned.safetensors")
         out = job.run.path / "deploy" / budget.target
-        settings = {
+        settings: dict[str, Any] = {
             "target": budget.target,
             "dataset": job.dataset,
             "precision": precision,

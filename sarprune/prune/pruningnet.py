@@ -44,7 +44,7 @@ class PruningNet(nn.Module):
         super().__init__()
         self.space, self.hidden = space.narrowed(caps), hidden
         self.body = slice_model(model, space, self.space.full, keep)
-        """Its convolution weights are the second layers' biases. Its other parameters are shared as they are."""
+        """Its convolution weights are the second layers' biases. Its other parameters are shared."""
         self.counter, self.masks = CostCounter(self.space), Masks(self.space)
         self.generated = [f"{layer.name}.weight" for layer in space.layers] if hidden else []
         count, seeded = len(self.generated), torch.Generator().manual_seed(0)

@@ -62,7 +62,7 @@ def slice_model(
     keep: Keep | None = None,
     state: dict[str, Tensor] | None = None,
 ) -> Model:
-    """A smaller copy of `model`, cut from `state` if that is given. Without `keep`, the first channels stay."""
+    """A smaller copy of `model`, cut from `state` if given. Without `keep`, the first channels stay."""
     sliced = slice_tensors(state or model.state_dict(), space, encoding, keep)
     # The memo shares the big tensors instead of copying what is about to be replaced.
     small = copy.deepcopy(model, {id(parameter): parameter for parameter in model.parameters()})

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -15,8 +15,6 @@ from sarprune.runtime.errors import SarpruneError
 from sarprune.search.budget import Budget, format_count
 from sarprune.search.genome import Genetics
 from sarprune.search.latency import Latency
-
-Made = TypeVar("Made")
 
 CALIBRATION_NETWORKS = 6
 TIMING_ROUNDS = 5
@@ -32,7 +30,9 @@ class Limits:
         self.alignment = get_target(budget.target).alignment if for_speed else None
         self.ladder = Ladder(self.space, self.alignment)
         self.max_macs = budget.max_macs or math.inf
-        if (ratio := budget.ratio) and (even := self.ladder.uniform(lambda e: counter.ratio(e) >= ratio)):
+        if (ratio := budget.ratio) and (
+            even := self.ladder.uniform(lambda e: counter.ratio(e) >= (ratio or 0))
+        ):
             self.max_macs = min(self.max_macs, counter.macs(even))
         self.smallest = self.ladder.scaled(self.genetics.shape(self.genetics.uniform(0)), -math.inf)
         if latency and latency.measurable:
@@ -108,7 +108,7 @@ class Limits:
             self.space.widths.max()
         )
 
-    def settle(self, make: Callable[[Fits], tuple[Made, Encoding] | None]) -> tuple[Made, Encoding] | None:
+    def settle(self, make: Callable[[Fits], Encoding | None]) -> Encoding | None:
         """Run `make` under the budget. Where latency can be timed, repeat until the clock agrees."""
         if self.latency is None or self.budget.max_latency is None or not self.latency.measurable:
             return make(self.fits)
@@ -117,10 +117,10 @@ class Limits:
         for attempt in range(TIMING_ROUNDS):
             if (made := make(partial(self.fits, slowdown=slowdown))) is None:
                 break
-            measured_ms = self.latency.measure_ms(made[1])
+            measured_ms = self.latency.measure_ms(made)
             if best_ms < measured_ms <= high:
                 best, best_ms = made, measured_ms
             if best_ms >= low or (best and attempt):
                 break
-            slowdown = measured_ms / self.latency.predict_ms(made[1]) * (1.03 + 0.03 * attempt)
+            slowdown = measured_ms / self.latency.predict_ms(made) * (1.03 + 0.03 * attempt)
         return best

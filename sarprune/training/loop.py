@@ -41,8 +41,8 @@ class Trainer:
 
     With `checkpoint`, it resumes from that file. `penalty` is added to the loss. `before_step` may
     reconfigure the model for a step, and returns the input size and a key to whatever else changes the
-    computation. `validations` is how many scores go into `history`. Under `torchrun` each rank takes its part of
-    every batch, unless the trainer is `alone`.
+    computation. `validations` is how many scores go into `history`. Under `torchrun` each rank takes its
+    part of every batch, unless the trainer is `alone`.
     """
 
     def __init__(
@@ -122,8 +122,9 @@ class Trainer:
             self.loss_sum.zero_()
             if not math.isfinite(entry["loss"]):
                 raise SarpruneError(
-                    f"The loss became {entry['loss']} by step {self.step}. Lower `lr` (now {self.recipe.lr}) in a "
-                    "--config file, and check the labels with `sarprune data check`. Finished stages are kept."
+                    f"The loss became {entry['loss']} by step {self.step}. Lower `lr` in a --config file "
+                    f"(it is {self.recipe.lr}), and check the labels with `sarprune data check`. Finished "
+                    "stages are kept."
                 )
             if self.step in self.validate_at:
                 entry["score"] = validate(self.model, self.task, self.imgsz)

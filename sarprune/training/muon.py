@@ -5,6 +5,7 @@ zeros into one stack, which leaves each result unchanged and needs far fewer ker
 """
 
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -38,7 +39,7 @@ class Muon(torch.optim.Optimizer):
 
     _step_supports_amp_scaling = True
 
-    def __init__(self, weights: list[Tensor], lr: Tensor, weight_decay: float) -> None:
+    def __init__(self, weights: Sequence[Tensor], lr: Tensor, weight_decay: float) -> None:
         alike = defaultdict(list)
         for weight in weights:
             rows, columns = as_matrix(weight).shape

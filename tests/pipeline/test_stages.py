@@ -151,7 +151,7 @@ def test_corrupt_files_are_named(run, cli, scenes):
 
 
 def test_a_killed_run_resumes_to_the_same_model(trained, tmp_path):
-    eager = "from sarprune.training import loop; loop.CHECKPOINT_SECONDS = 0; from sarprune.cli import main; main()"
+    eager = "from sarprune.training import loop; loop.CHECKPOINT_SECONDS = 0; import sarprune.__main__"
     words = [
         "train",
         "--run",

@@ -106,7 +106,7 @@ def test_finalists_are_refitted_until_the_clock_agrees(counter, new_detector, tm
 
     timer.factors = np.array([1.0, 1.0])
     assert timer.measure_ms(limits.ladder.uniform(limits.fits)) > budget_ms
-    _, encoding = limits.settle(lambda fits: (None, limits.ladder.uniform(fits)))
+    encoding = limits.settle(limits.ladder.uniform)
     assert 0.9 * budget_ms < timer.measure_ms(encoding) <= budget_ms
     assert all(width % limits.alignment == 0 or width in (4, 8) for width in encoding.widths)
 

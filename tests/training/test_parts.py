@@ -43,8 +43,8 @@ def test_mosaic_boxes_follow_their_ships(scenes, new_detector):
 
 
 def test_diou_nms_spares_the_neighbour_that_plain_nms_removes():
-    # IoU is 70/130 = 0.538 for the second box and 63/137 = 0.460 for the third. The third's centre is 3.7 away
-    # in an enclosing box of 13.7 by 10, so its DIoU is 0.460 - 13.69/287.69 = 0.412, under the 0.45 threshold.
+    # IoU is 70/130 = 0.538 for the second box and 63/137 = 0.460 for the third. The third's centre is 3.7
+    # away in an enclosing box of 13.7 by 10, so its DIoU is 0.460 - 13.69/287.69 = 0.412, under 0.45.
     boxes = np.array([[0, 0, 10, 10], [0, 3, 10, 13], [3.7, 0, 13.7, 10]], np.float32)
     scores = np.array([0.9, 0.8, 0.7], np.float32)
     candidates = torch.from_numpy(np.column_stack([np.zeros(3), boxes, scores]))[None]
