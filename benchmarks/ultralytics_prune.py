@@ -40,8 +40,9 @@ from sarprune.pipeline.job import Job
 from sarprune.runtime.session import Session
 from sarprune.runtime.stopwatch import time_calls
 
-ROUNDS = 5
-ROUND_SECONDS = 0.4
+ROUNDS = 25
+ROUND_SECONDS = 0.08
+"""Many short turns, so that a change in the machine's load touches every model alike."""
 
 
 def figures(model: Detector, job: Job) -> dict[str, Any]:
