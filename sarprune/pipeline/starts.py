@@ -2,7 +2,7 @@
 
 import math
 import time
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -86,7 +86,8 @@ def by_search(bench: "Workbench", stage: str, budget: Budget) -> Start:
     if not (encodings := [encoding for encoding in (*timed, uniform) if encoding]):
         raise limits.refusal(limits.smallest)
     start = by_race(bench, stage, encodings)
-    return replace(start, notes=start.notes | notes | {"uniform_won": start.encoding == uniform})
+    notes |= {"uniform": uniform and asdict(uniform), "uniform_won": start.encoding == uniform}
+    return replace(start, notes=start.notes | notes)
 
 
 def by_baseline(bench: "Workbench", method: str, budget: Budget) -> Start:

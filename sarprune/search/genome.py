@@ -28,7 +28,7 @@ def width_directions(space: ChannelSpace) -> np.ndarray:
     neck = np.arange(len(order)) >= turn
     return np.array(
         [
-            0.25 * (log_widths - log_widths.mean()),
+            0.35 * (log_widths - log_widths.mean()),
             0.3 * relative,
             0.15 * order,
             0.2 * neck,
@@ -68,9 +68,8 @@ class Genetics:
 
     def random(self, rng: np.random.Generator) -> np.ndarray:
         # Bases widen steeply towards their deep end. Small networks usually do better when flatter.
-        weights = rng.normal(size=len(self.directions)) * rng.uniform(0.3, 1) - 0.7 * (
-            np.arange(len(self.directions)) == 0
-        )
+        weights = rng.normal(size=len(self.directions)) * rng.uniform(0.3, 1)
+        weights[0] -= 0.9
         shares = weights @ self.directions + rng.normal(0, GROUP_NOISE, self.groups)
         choices = rng.random(self.choices)
         choices[:-2] **= rng.uniform(0.5, 2.5)
