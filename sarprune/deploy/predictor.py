@@ -83,7 +83,7 @@ def resolve_model(model: str | Path, suffix: str = ".onnx") -> Path:
     if (path / "model.onnx").is_file():
         return path / "model.onnx"
     raise SarpruneError(
-        f"{model}: no such model file. Give a .safetensors, .onnx or .engine file"
+        f"{model}: no such model file. Give a .safetensors, .pt, .onnx or .engine file"
         + "".join(f", or {name}" for name in shipped)
         + "."
     )

@@ -1,0 +1,152 @@
+"""What deployment costs in accuracy and time. Each part replaces its own entry in results/deploy.json.
+
+    python benchmarks/deploy.py accuracy --data SSDD    # test AP at each precision, beside PyTorch's
+    python benchmarks/deploy.py overhead --data SSDD    # pre- and post-processing's share of an image's time
+    python benchmarks/deploy.py latency-model           # the CPU's layer table against pruned detectors
+
+Each takes --model, by default ssdd-tiny.
+"""
+
+import argparse
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import onnx
+import torch
+from scenes import RESULTS, as_onnx, record
+
+from sarprune.data.formats import load_dataset
+from sarprune.data.images import read_image
+from sarprune.data.splits import with_validation
+from sarprune.deploy.bundle import deploy
+from sarprune.deploy.evaluate import evaluate
+from sarprune.deploy.export import example_input, to_onnx
+from sarprune.deploy.half import imitate_half
+from sarprune.deploy.latency import from_table, time_here
+from sarprune.deploy.predictor import OnnxPredictor, open_detector, torch_predictor
+from sarprune.deploy.timing import deployed
+from sarprune.detectors import build_detector
+from sarprune.prune.cost import CostCounter, count_macs
+from sarprune.prune.slicing import slice_model
+from sarprune.prune.trace import trace
+from sarprune.prune.widths import Ladder
+from sarprune.runtime.processing import CONF, IOU, finish, letterbox, to_input
+from sarprune.runtime.session import Session, cpu_threads
+from sarprune.runtime.stopwatch import time_calls
+
+EXPORTS = (("cpu", "fp32"), ("tx2", "fp16"), ("xavier", "int8"), ("cpu", "int8"))
+OVERHEAD_MACS = 0.35e9
+FAMILIES = {"improved-yolov3": {"width": 0.25, "depths": [1, 1, 2, 2, 1]}, "lmsd-yolo": {"width": 1.0}}
+NETWORKS, REPEATS = 16, 5
+
+
+def accuracy(options, folder):
+    dataset = with_validation(load_dataset(options.data))
+
+    def score(predictor):
+        scores = evaluate(predictor, dataset, "test")
+        return {key: round(scores[key], 5) for key in ("ap50", "ap", "images")}
+
+    rows = {"pytorch": score(torch_predictor(open_detector(options.model)))}
+    for target, precision in EXPORTS:
+        name = f"{target} {precision}"
+        made = deploy(options.model, folder / name, target=target, precision=precision, dataset=dataset)
+        graph = onnx.load(made["onnx"])
+        graph = imitate_half(graph) if precision == "fp16" else graph
+        rows[name] = score(OnnxPredictor(graph.SerializeToString())) | {
+            key: made[key] for key in ("onnx_bytes", "int8_layers", "float_layers") if key in made
+        }
+    return rows
+
+
+def overhead(options, _):
+    """The model at its own input size, and at the size where it costs nearest 0.35 GMACs.
+
+    Each step's time is the mean over the images of its best of a few passes.
+    """
+    model = open_detector(options.model)
+    card, native_macs = model.card, count_macs(model, example_input(model.card))
+    images = [
+        read_image(s.image, card.channels, card.scaling) for s in load_dataset(options.data).split("test")
+    ]
+    rows = []
+    for imgsz in sorted({card.imgsz, 32 * round(card.imgsz * (OVERHEAD_MACS / native_macs) ** 0.5 / 32)}):
+        sized = replace(card, imgsz=imgsz)
+        graph = to_onnx(model, example_input(sized)).SerializeToString()
+        for threads in sorted({1, cpu_threads()}):
+            network, marks = Session(graph, threads), []
+            for image in images * REPEATS:
+                start = time.perf_counter()
+                pixels, factors = letterbox(image, imgsz)
+                batch, prepared = to_input(pixels[None]), time.perf_counter()
+                maps, inferred = network(batch), time.perf_counter()
+                finish([raw[0] for raw in maps], vars(sized), factors, image.shape, CONF, IOU)
+                marks.append((start, prepared, inferred, time.perf_counter()))
+            pre, net, post = np.diff(marks).reshape(REPEATS, -1, 3).min(0).mean(0) * 1000
+            row = {"imgsz": imgsz, "macs": count_macs(model, example_input(sized)), "threads": threads}
+            times = {
+                "pre_ms": pre,
+                "network_ms": net,
+                "post_ms": post,
+                "share": (pre + post) / (pre + net + post),
+            }
+            rows.append(row | {key: round(value, 3) for key, value in times.items()})
+    return {"images": len(images), "voting": card.voting, "rows": rows}
+
+
+def latency_model(options, _):
+    """Random prunings of each family. The table and MACs each get one fitted factor for the family."""
+    start, card, rng = time.perf_counter(), open_detector(options.model).card, np.random.default_rng(0)
+    table = from_table(time_here("cpu"), "this run")
+    result = {
+        "threads": cpu_threads(),
+        "table_seconds": time.perf_counter() - start,
+        "table_error": table.error,
+    }
+    for family, config in FAMILIES.items():
+        model = build_detector(replace(card, family=family, config=config, channels=1)).eval()
+        space = trace(model, lambda side: torch.rand(1, 1, side, side), [192, 256, 320])
+        counter, rows = CostCounter(space), []
+        for index in range(NETWORKS):
+            shape = replace(space.full, imgsz=int(rng.choice([192, 256, 320])))
+            shares = np.log(rng.uniform(0.15, 0.6)) + rng.normal(0, 0.3, len(space.groups))
+            encoding = Ladder(space, (None, 16)[index % 2]).scaled(shape, shares)
+            example = torch.rand(1, 1, encoding.imgsz, encoding.imgsz)
+            call = deployed(slice_model(model, space, encoding), example, "cpu").alone(example.numpy())
+            layers, moved = counter.convolutions(encoding)
+            measured_ms = np.percentile(time_calls(call, 0.3), 10)
+            rows.append((measured_ms, table.predict_ms(layers, moved), counter.macs(encoding)))
+        measured, *guesses = np.array(rows).T
+        result[family] = {"networks": NETWORKS, "measured_ms": [measured.min(), measured.max()]}
+        for name, guess in zip(("table", "macs"), guesses, strict=True):
+            factor = np.median(measured / guess)
+            result[family] |= {
+                f"{name}_factor": factor,
+                f"{name}_error": np.abs(factor * guess / measured - 1).mean(),
+            }
+    many = np.resize(layers, (100, 6))
+    return result | {
+        "predict_us_for_100_layers": 1000 * np.median(time_calls(lambda: table.predict_ms(many), 0.2))
+    }
+
+
+def main():
+    parts = {"accuracy": accuracy, "overhead": overhead, "latency-model": latency_model}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("part", choices=parts)
+    parser.add_argument("--model", default="ssdd-tiny")
+    parser.add_argument("--data", type=Path)
+    parser.add_argument("--out", type=Path, default=RESULTS / "deploy.json")
+    options = parser.parse_args()
+    if options.data is None and options.part != "latency-model":
+        parser.error(f"{options.part} needs --data")
+    with tempfile.TemporaryDirectory() as name:
+        result = parts[options.part](options, Path(name))
+        record(options.out, options.part, options, as_onnx(options.model, Path(name)), result)
+
+
+if __name__ == "__main__":
+    main()
