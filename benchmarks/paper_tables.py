@@ -24,9 +24,8 @@ from peers import RESULTS, command_line, read_rows, record, score_test_subsets
 from sarprune.data.formats import load_dataset
 from sarprune.data.samples import Dataset
 from sarprune.data.splits import with_validation
-from sarprune.deploy.evaluate import AP_CONF, NMS_IOU
+from sarprune.deploy.evaluate import detect_samples
 from sarprune.deploy.predictor import torch_predictor
-from sarprune.deploy.scenes import PredictConfig, detect_files
 from sarprune.detectors import load_model
 from sarprune.files import atomic
 from sarprune.pipeline import stages
@@ -271,11 +270,7 @@ def measure(model: Model, run: Run, dataset: Dataset, device: str) -> dict[str, 
             "Give --runs another folder."
         )
     detector.card = replace(card, **model.postprocessing)
-    images, config = (
-        [sample.image for sample in dataset.split("test")],
-        PredictConfig(conf=AP_CONF, iou=NMS_IOU),
-    )
-    found = list(detect_files(torch_predictor(detector, device), images, config))
+    found = detect_samples(torch_predictor(detector, device), dataset.split("test"))
     kept = ("seconds", "score_before_finetuning", "score", "weights", "uniform_won")
     return {
         **describe(card, size_of(detector), model.file(run)),

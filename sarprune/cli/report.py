@@ -1,0 +1,36 @@
+"""`report`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sarprune.cli.output import Json, show
+from sarprune.cli.stages import Device, RunFolder
+from sarprune.pipeline.run import DEFAULT_RUN
+
+app = typer.Typer()
+
+
+@app.command()
+def report(
+    run: RunFolder = DEFAULT_RUN,
+    board: Annotated[
+        list[Path] | None,
+        typer.Option(help="A bundle or its results folder, copied back from a board. May be repeated."),
+    ] = None,
+    out: Annotated[Path | None, typer.Option(help="The page. Default: RUN/report.html.")] = None,
+    device: Device = None,
+    as_json: Json = False,
+) -> None:
+    """Write one self-contained HTML page about a run, finished or not."""
+    from sarprune.report import write_report
+
+    result = write_report(run, out, boards=board or (), device=device)
+    for problem in result["problems"]:
+        print(f"The page has no detections: {problem}", file=sys.stderr)
+    if as_json:
+        show(result, as_json)
+    else:
+        print(f"Wrote {result['report']}")

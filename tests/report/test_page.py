@@ -1,0 +1,241 @@
+import base64
+import json
+import shutil
+import subprocess
+import sys
+from html.parser import HTMLParser
+from xml.etree import ElementTree
+
+import cv2
+import numpy as np
+import pytest
+import torch
+
+from sarprune.data.simulate import simulate
+from sarprune.pipeline import stages
+from sarprune.pipeline.options import Options
+from sarprune.pipeline.run import Run
+from sarprune.report import detections, write_report
+from sarprune.runtime.errors import SarpruneError
+from sarprune.search.budget import Budget, format_count
+
+NAME = "<b onclick='x'>&amp; $\\frac$"
+SEARCH = "search-ratio0.5"
+SETTINGS = {
+    "imgsz": 64,
+    "batch": 2,
+    "detector": {"width": 0.0625, "depths": [0, 1, 0, 0, 0]},
+    **{stage: {"steps": 2} for stage in ("train", "pruningnet", "finetune")},
+    "search": {"candidates": 4, "population": 2, "parents": 2, "finalists": 1, "race_steps": 1},
+}
+
+
+class Page(HTMLParser):
+    def __init__(self, run, **options):
+        super().__init__()
+        self.result, self.tags, self.texts = write_report(run, device="cpu", **options), [], []
+        self.feed((run / "report.html").read_text(encoding="utf-8"))
+        self.text = "|".join(self.texts)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.texts.append(data)
+
+    def pictures(self, kind):
+        prefix = f"data:image/{kind};base64,"
+        sources = [attributes["src"] for tag, attributes in self.tags if tag == "img"]
+        return [base64.b64decode(src.removeprefix(prefix)) for src in sources if src.startswith(prefix)]
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    """A run of a few steps, whose class and test images have names that look like markup."""
+    folder = tmp_path_factory.mktemp("report")
+    data = simulate(folder / "data", train=14, test=3, size=64).root
+    for file in data.glob("Annotations/*.xml"):
+        labels = ElementTree.parse(file)
+        for name in labels.iterfind("object/name"):
+            name.text = NAME
+        labels.write(file)
+    for file in [*data.rglob("test_*.*"), *data.rglob("test.txt")]:
+        if file.suffix != ".jpg":
+            file.write_text(
+                file.read_text().replace("test_0", "&lt;i&gt;" if file.suffix == ".xml" else "<i>")
+            )
+        file.rename(file.with_name(file.name.replace("test_0", "<i>")))
+    options = Options(run=folder / "run", data=data, preset="demo", device="cpu", settings=SETTINGS)
+    stages.compress(Budget(ratio=0.5), options)
+    stages.prune("uniform", Budget(ratio=0.5), options)
+    stages.pareto(Budget(max_latency=0.8, target="tx2"), options)
+    return folder / "run"
+
+
+@pytest.fixture(scope="module")
+def page(finished):
+    return Page(finished)
+
+
+@pytest.fixture
+def run(finished, page, tmp_path):
+    return shutil.copytree(finished, tmp_path / "run")
+
+
+@pytest.fixture
+def bare(run):
+    """The run without its data or its curves, for tests that need no pictures."""
+    Run(run).update(data=None)
+    for stage, result in Run(run).results().items():
+        Run(run).finish(stage, result | {"history": [], "fitness": [], "points": []})
+        (Run(run).stage(stage) / "candidates.jsonl").unlink(missing_ok=True)
+    return run
+
+
+def edit(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def test_a_finished_run_has_every_section_and_model(page, finished):
+    assert page.result["sections"] == [
+        "Before and after",
+        "Detections",
+        "Channels kept",
+        "Precision and recall",
+        "Search",
+        "Pareto front",
+        "Training",
+        "Deployment",
+    ]
+    for stage, label in {
+        "train": "Base",
+        SEARCH: "Search, ratio 0.5",
+        "uniform-ratio0.5": "Uniform, ratio 0.5",
+    }.items():
+        figures = Run(finished).result(stage)["figures"]
+        assert f"|{label}|{format_count(figures['params'])}|{format_count(figures['macs'])}|" in page.text
+    assert page.texts.count("won") == 1
+
+
+def test_the_page_needs_no_other_file(page):
+    assert not {"script", "link", "a"} & {tag for tag, _ in page.tags}
+    charts, photos = page.pictures("svg+xml"), page.pictures("jpeg")
+    assert len(charts) + len(photos) == sum(tag == "img" for tag, _ in page.tags)
+    assert [ElementTree.fromstring(svg).tag for svg in charts] == ["{http://www.w3.org/2000/svg}svg"] * 7
+    assert [cv2.imdecode(np.frombuffer(jpeg, np.uint8), 0).shape for jpeg in photos] == [(64, 64)] * 3
+
+
+def test_names_stay_text(page):
+    assert f"AP50, {NAME}" in page.texts
+    assert "<i>0000.jpg" in page.texts
+    assert not any("onclick" in attributes for _, attributes in page.tags)
+
+
+def test_every_section_says_that_the_scenes_are_simulated(page):
+    assert page.texts.count("Trained on simulated scenes") == len(page.result["sections"])
+
+
+def test_estimates_are_called_estimates(page, bare):
+    assert "Estimated latency" in page.texts
+    assert any(b"(an estimate)" in svg for svg in page.pictures("svg+xml"))
+    latency = {"target": "tx2", "ms": 4.5, "source": "the built-in table", "estimated": True}
+    edit(bare / "stages" / SEARCH / "result.json", latency=latency)
+    assert "|4.50 ms|tx2, an estimate|" in Page(bare).text
+
+
+def test_a_dropped_block_keeps_no_channels(bare):
+    from sarprune.detectors.model_file import reading, write_tensors
+
+    path, block = bare / "stages" / SEARCH / "model.safetensors", "backbone.stages.1.1."
+    with reading(path) as (state, header):
+        write_tensors(path, {name: t for name, t in state.items() if not name.startswith(block)}, header)
+    titles = [attributes.get("title", "") for _, attributes in Page(bare).tags]
+    assert [title.startswith(block) for title in titles if ": 0 of " in title] == [True]
+
+
+def test_an_interrupted_run_shows_what_it_has(run):
+    for stage in (SEARCH, "uniform-ratio0.5"):
+        (run / "stages" / stage / "result.json").unlink()
+    torch.save({"history": [{"step": 20, "loss": 2.0}]}, run / "stages" / SEARCH / "checkpoint.pt")
+    with (run / "stages" / SEARCH / "candidates.jsonl").open("a") as log:
+        log.write('\n{"encoding": {"wid')
+    page = Page(run)
+    assert page.result["sections"][0] == "Base detector"
+    assert "Not finished: Search, ratio 0.5; Uniform, ratio 0.5." in page.text
+    assert "Search, ratio 0.5 (unfinished): 4 candidates" in page.texts
+    assert "|Fine-tuning|Search, ratio 0.5 (unfinished)|" in page.text
+    assert "A model from elsewhere" in page.text
+
+
+def test_a_run_that_has_only_begun_has_a_page(finished, tmp_path):
+    shutil.copy(finished / "run.json", tmp_path)
+    assert "No model has finished training yet." in Page(tmp_path).texts
+
+
+def test_missing_data_leaves_the_rest_of_the_page(bare):
+    Run(bare).update(data=str(bare / "moved"))
+    page = Page(bare)
+    assert "moved" in page.result["problems"][0]
+    assert "could not be read" in page.text
+    assert page.result["sections"] == ["Before and after", "Channels kept", "Search", "Deployment"]
+    assert page.result["simulated"]
+
+
+def test_detections_are_reused_until_the_model_changes(run, monkeypatch):
+    from sarprune.report.contents import Contents
+
+    calls, detect = [], detections.detect_samples
+    monkeypatch.setattr(detections, "detect_samples", lambda *given: calls.append(1) or detect(*given))
+    samples = Run(run).dataset().split("test")
+    first = detections.cached_detections(Contents(Run(run)).featured, samples, "cpu")
+    assert not calls
+    (run / "stages" / SEARCH / detections.CACHE).write_bytes(b"half a file")
+    second = detections.cached_detections(Contents(Run(run)).featured, samples, "cpu")
+    assert [found.boxes.tolist() for found in first] == [found.boxes.tolist() for found in second]
+    shutil.copy(run / "detector.safetensors", run / "stages" / SEARCH / "model.safetensors")
+    detections.cached_detections(Contents(Run(run)).featured, samples, "cpu")
+    assert len(calls) == 2
+
+
+@pytest.mark.parametrize("part", ["", "results", "results/bench.json"])
+def test_results_brought_back_by_hand(bare, tmp_path, part):
+    copy = shutil.copytree(bare / "deploy" / "cpu", tmp_path / "copy")
+    edit(copy / "results" / "bench.json", latency_ms=123.0, hardware=NAME)
+    page = Page(bare, boards=[copy / part])
+    assert "123.00 ms" in page.texts
+    assert NAME in page.texts
+
+
+def test_a_failed_check_hides_the_timing(bare):
+    edit(bare / "deploy/cpu/results/bench.json", latency_ms=123.0)
+    edit(bare / "deploy/cpu/results/verify.json", passed=False)
+    page = Page(bare)
+    assert "FAILED" in page.texts
+    assert "123.00 ms" not in page.texts
+
+
+def test_bad_input_is_refused_and_keeps_the_last_page(bare, tmp_path):
+    before, foreign = (bare / "report.html").read_bytes(), tmp_path / "bench.json"
+    shutil.copy(bare / "deploy/cpu/results/bench.json", foreign)
+    edit(foreign, model_sha256="0" * 64)
+    for cause, options in {
+        "match none of this run's bundles": {"boards": [foreign]},
+        "holds no verify or bench result": {"boards": [tmp_path / "nowhere"]},
+        "ends in .html": {"out": bare / "run.json"},
+    }.items():
+        with pytest.raises(SarpruneError, match=cause):
+            write_report(bare, **options)
+    with pytest.raises(SarpruneError, match="is not a run folder"):
+        write_report(tmp_path)
+    (bare / "detector.safetensors").write_bytes(b"half a file")
+    with pytest.raises(SarpruneError, match=r"detector\.safetensors is damaged"):
+        write_report(bare)
+    assert (bare / "report.html").read_bytes() == before
+
+
+def test_the_command_rewrites_the_same_page_without_torch(run, finished):
+    code = "import sys; sys.modules['torch'] = None; from sarprune.cli import main; main()"
+    command = [sys.executable, "-c", code, "report", "--run", run, "--out", run / "new.html", "--json"]
+    result = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    assert result["report"] == str(run / "new.html")
+    assert (run / "new.html").read_bytes() == (finished / "report.html").read_bytes()
