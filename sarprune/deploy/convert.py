@@ -27,6 +27,8 @@ from sarprune.runtime.verify import Reference, compare, explain, relative_error,
 
 REFERENCE_IMAGES, PROBE_IMAGES, CALIBRATION_IMAGES, SCORED_IMAGES = 4, 8, 128, 500
 METRICS = ("ap50", "ap")
+TELLING_AP50 = 0.1
+"""Below this there is too little AP to lose, so INT8 is judged on its outputs as well."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,6 +123,8 @@ def convert(
         quantiser = Quantiser(model, target, inputs_of(card, dataset.split("train"), CALIBRATION_IMAGES))
         probe = inputs_of(card, dataset.split("val"), PROBE_IMAGES)
         model, kept = quantize(quantiser, probe, scorer.loss, tolerance)
+        if scorer.original["ap50"] < TELLING_AP50:
+            require_match(model, expected, card, precision)
         names = kept + quantiser.heads
         evidence |= {
             "int8_layers": len(quantiser.layers) - len(kept),

@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -112,6 +113,13 @@ def test_int8_fails_when_that_is_not_enough(model_file, square_data, tmp_path):
         deploy(model, tmp_path / "out", **settings)
     assert not (tmp_path / "out").exists()
     assert deploy(model, tmp_path / "out", tolerance=1, **settings)["exported_ap"] < 0.9
+
+
+def test_int8_cannot_pass_for_want_of_ap_to_lose(model_file, square_data, tmp_path):
+    misplaced = [replace(sample, boxes=sample.boxes / 8) for sample in square_data.split("val")]
+    dataset = replace(square_data, splits=square_data.splits | {"val": misplaced})
+    with pytest.raises(SarpruneError, match="int8 export does not match"):
+        deploy(model_file(outliers=[2]), tmp_path, target="orin", precision="int8", dataset=dataset)
 
 
 def test_nothing_finished_is_lost(model_file, tmp_path):
