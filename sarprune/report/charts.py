@@ -47,8 +47,8 @@ def chart(draw: Callable[Concatenate[Axes, Data], None]) -> Callable[Data, Html]
     @wraps(draw)
     def render(*args: Data.args, **kwargs: Data.kwargs) -> Html:
         with rc_context(STYLE):
-            figure = Figure(figsize=(5.4, 2.7))
-            draw(axes := figure.add_axes((0.11, 0.16, 0.86, 0.8)), *args, **kwargs)
+            figure = Figure(figsize=(5.4, 2.8), layout="tight")
+            draw(axes := figure.subplots(), *args, **kwargs)
             figure.savefig(svg := io.StringIO(), format="svg", metadata={"Date": None, "Creator": None})
         compact = re.sub(r"\s+", " ", svg.getvalue())
         compact = re.sub(r' (d|x|y)="[^"]*"', lambda place: re.sub(r"(\.\d\d)\d+", r"\1", place[0]), compact)

@@ -61,8 +61,10 @@ def thumbnail(outcome: Outcome, stage: Stage) -> Html:
 
 def gallery(outcomes: Sequence[Outcome], stage: Stage) -> Html:
     worst, others = choose(outcomes)
+    large = any(max(outcome.sample.size) > SIDE_PX / 2 for outcome in outcomes)
+    sheet = "div.gallery" + ".large" * large
     rows = [
-        join(tag("h3", title), tag("div.gallery", *(thumbnail(outcome, stage) for outcome in chosen)))
+        join(tag("h3", title), tag(sheet, *(thumbnail(outcome, stage) for outcome in chosen)))
         for title, chosen in (("Evenly spaced images", others), ("The worst misses", worst))
         if chosen
     ]

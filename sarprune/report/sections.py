@@ -94,6 +94,6 @@ def accuracy(outcomes: dict[Stage, list[Outcome]]) -> Html | None:
     panels = [
         panel("At IoU 0.5, all classes together", charts.precision_recall(lines), legend(list(outcomes)))
     ]
-    if scored := [stage for stage in outcomes if "figures" in stage.result]:
+    if scored := [stage for stage in outcomes if "ap50_by_class" in stage.figures]:
         panels.append(panel("By size and class, on the whole split", tables.breakdown(scored)))
     return grid(panels)

@@ -3,6 +3,7 @@ import json
 import shutil
 import subprocess
 import sys
+from functools import partial
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
@@ -66,9 +67,13 @@ def finished(tmp_path_factory):
             )
         file.rename(file.with_name(file.name.replace("test_0", "<i>")))
     options = Options(run=folder / "run", data=data, preset="demo", device="cpu", settings=SETTINGS)
-    stages.compress(Budget(ratio=0.5), options)
-    stages.prune("uniform", Budget(ratio=0.5), options)
-    stages.pareto(Budget(max_latency=0.8, target="tx2"), options)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(stages, "measure_latency", partial(stages.measure_latency, seconds=0))
+        patch.setattr(stages, "plot_front", lambda *_: None)
+        patch.setattr(stages.bundle, "LOCAL_BENCH_SECONDS", 0)
+        stages.compress(Budget(ratio=0.5), options)
+        stages.prune("uniform", Budget(ratio=0.5), options)
+        stages.pareto(Budget(max_latency=0.8, target="tx2"), options)
     return folder / "run"
 
 
