@@ -33,6 +33,7 @@ from sarprune.prune.cost import CostCounter, count_macs
 from sarprune.prune.slicing import slice_model
 from sarprune.prune.trace import trace
 from sarprune.prune.widths import Ladder
+from sarprune.runtime.errors import SarpruneError
 from sarprune.runtime.processing import CONF, IOU, finish, letterbox, to_input
 from sarprune.runtime.session import Session, cpu_threads
 from sarprune.runtime.stopwatch import time_calls
@@ -53,7 +54,11 @@ def accuracy(options, folder):
     rows = {"pytorch": score(torch_predictor(open_detector(options.model)))}
     for target, precision in EXPORTS:
         name = f"{target} {precision}"
-        made = deploy(options.model, folder / name, target=target, precision=precision, dataset=dataset)
+        try:
+            made = deploy(options.model, folder / name, target=target, precision=precision, dataset=dataset)
+        except SarpruneError as error:
+            rows[name] = {"refused": str(error)}
+            continue
         graph = onnx.load(made["onnx"])
         graph = imitate_half(graph) if precision == "fp16" else graph
         rows[name] = score(OnnxPredictor(graph.SerializeToString())) | {

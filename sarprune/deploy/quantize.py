@@ -71,16 +71,26 @@ class Quantiser:
             calibrator.collect_data(Images(inputs))
             self.ranges = calibrator.compute_data()
 
-    def quantised(self, only: list[str], without: list[str]) -> onnx.ModelProto:
-        """An empty `only` means every layer."""
+    def with_followers(self, layers: list[str]) -> list[str]:
+        """Add the recipe's other operators that read only INT8, so a layer left out is wholly left out."""
+        names, tensors = list[str](), {"", *(weight.name for weight in self.model.graph.initializer)}
+        followers = set(self.recipe["op_types_to_quantize"]) - {"Conv"}
+        for node in self.model.graph.node:
+            if node.name in layers or (node.op_type in followers and tensors.issuperset(node.input)):
+                names.append(node.name)
+                tensors.update(node.output)
+        return names
+
+    def quantised(self, layers: list[str] | None = None) -> onnx.ModelProto:
+        """The model with these convolutions in INT8: by default, all of `self.layers`."""
         quantizer = QDQQuantizer(
             copy.deepcopy(self.model),
             per_channel=True,
             reduce_range=False,
             weight_qType=QuantType.QInt8,
             tensors_range=copy.deepcopy(self.ranges),
-            nodes_to_quantize=only,
-            nodes_to_exclude=self.heads + without,
+            nodes_to_quantize=self.with_followers(layers or self.layers),
+            nodes_to_exclude=self.heads,
             **self.recipe,
         )
         quantizer.quantize_model()
@@ -92,7 +102,7 @@ class Quantiser:
         expected, errors = run_all(Session(self.model.SerializeToString()), inputs), {}
         with progress("Finding the layers that INT8 harms", len(self.layers)) as update:
             for layer in self.layers:
-                session = Session(self.quantised([layer], []).SerializeToString())
+                session = Session(self.quantised([layer]).SerializeToString())
                 errors[layer] = relative_error(run_all(session, inputs), expected)
                 update(len(errors))
         return sorted(errors, key=errors.__getitem__, reverse=True)
@@ -106,13 +116,13 @@ def quantize(
     `probe` ranks the layers and `loss` is the AP lost, both on validation images. The aim is half the
     tolerance, because the first model to scrape under a limit there is apt to exceed it on other images.
     """
-    model = quantiser.quantised([], [])
+    model = quantiser.quantised()
     best = loss(model), model, list[str]()
     if best[0] > tolerance / 2:
         console.print(f"INT8 throughout loses {best[0]:.4f} AP. Keeping sensitive layers in floating point.")
         ranked = quantiser.by_sensitivity(probe)
-        for count in dict.fromkeys(math.ceil(share * len(ranked)) for share in KEPT_SHARES):
-            model = quantiser.quantised([], ranked[:count])
+        for count in sorted({math.ceil(share * len(ranked)) for share in KEPT_SHARES} - {len(ranked)}):
+            model = quantiser.quantised(ranked[count:])
             best = min(best, (loss(model), model, ranked[:count]), key=lambda attempt: attempt[0])
             if best[0] <= tolerance / 2:
                 break

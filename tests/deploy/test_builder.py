@@ -80,7 +80,7 @@ def test_detectors_build_at_every_precision(name, pruned):
     graphs = {
         "fp32": model,
         "fp16": to_half(model),
-        "int8": Quantiser(model, xavier, INPUTS).quantised([], []),
+        "int8": Quantiser(model, xavier, INPUTS).quantised(),
     }
     for precision, graph in graphs.items():
         check_graph(graph, xavier)

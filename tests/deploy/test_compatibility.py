@@ -56,7 +56,7 @@ def test_onnx_runtimes_int8_is_not_tensorrts():
     from sarprune.deploy.quantize import Quantiser
 
     pixels = (EXAMPLE * 255).byte().numpy()
-    model = Quantiser(graph_of(torch.tanh), get_target("cpu"), pixels).quantised([], [])
+    model = Quantiser(graph_of(torch.tanh), get_target("cpu"), pixels).quantised()
     with pytest.raises(SarpruneError, match="not symmetric INT8"):
         check_graph(model, get_target("orin"))
 
