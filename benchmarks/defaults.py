@@ -16,7 +16,11 @@ from sarprune.pipeline.job import Job
 from sarprune.pipeline.settings import merge
 from sarprune.training.loop import Trainer, train
 
-SMALL = {"detector": {"width": 0.125, "depths": [0, 1, 1, 1, 1]}, "train": {"steps": 600, "lr": 1e-2}}
+SMALL = {
+    "imgsz": 256,
+    "detector": {"width": 0.125, "depths": [0, 1, 1, 1, 1]},
+    "train": {"steps": 600, "lr": 1e-2},
+}
 VARIANTS = {
     "default": {},
     "another seed": {"seed": 1},

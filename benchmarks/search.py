@@ -39,7 +39,7 @@ SEEDS = (0, 1, 2)
 SIDE_BY_SIDE = 8
 MAX_PARAMS = 50e3
 LATENCY_SHARE = 0.07
-"""The latency budget is the measured latency of the uniform network at this share of the base's widths."""
+"""The latency budget is 1.25 times the uniform network's latency at this share of the base's widths."""
 RANKED_CANDIDATES = 12
 
 Arm = Callable[[], tuple[Workbench, Start]]
@@ -103,7 +103,7 @@ def hand_tuned(bench: Workbench, budget: Budget) -> tuple[Workbench, Start]:
     """Uniform widths, with the depth, input size and stem that win a race over a small grid."""
     limits, grid = bench.limits(budget), []
 
-    for depth, imgsz, early in itertools.product((0, 1, 2), bench.task.sizes[::2], (False, True)):
+    for depth, imgsz, early in itertools.product((0, 1, 2), bench.task.sizes[::2], limits.genetics.stems):
         blocks = tuple(place < depth for _, place, _ in limits.genetics.places)
         shape = replace(bench.space.full, blocks=blocks, imgsz=imgsz, early_stride=early)
         if encoding := limits.settle(partial(limits.ladder.uniform, shape=shape)):
@@ -151,7 +151,7 @@ def latency_budget(bench: Workbench) -> Budget:
     reference = Ladder(bench.space, get_target("cpu").alignment).scaled(
         bench.space.full, math.log(LATENCY_SHARE)
     )
-    return Budget(max_latency=round(bench.latency(Budget()).measure_ms(reference) * 1.05, 2))
+    return Budget(max_latency=round(bench.latency(Budget()).measure_ms(reference) * 1.25, 2))
 
 
 def main() -> None:

@@ -113,6 +113,8 @@ class Job:
         if not self.trained:
             self.detector = fresh
             self.remember()
+        elif self.data != self.run.state["data"]:
+            once(lambda: self.run.update(data=self.data))
 
     def remember(self, *names: str) -> None:
         """Record the settings for later commands: all of them, or only these."""

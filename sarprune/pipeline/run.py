@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 FORMAT = 1
 DEFAULT_RUN = Path("runs/default")
 SIMULATED = "simulated"
+WRITERS = {"train": " to `train` or `compress`"}
+"""Which commands may replace a stage, where not every command that needs it may."""
 OWNED = (
     "run.json",
     "stages",
@@ -89,7 +91,7 @@ class Run:
             if not overwrite:
                 raise SarpruneError(
                     f"{folder} holds work done with other settings: {'; '.join(changes)}. Use another --run "
-                    "folder, or pass --overwrite."
+                    f"folder, or pass --overwrite{WRITERS.get(name, '')}."
                 )
             self.set_aside([folder, *(path for pattern in outputs for path in self.path.glob(pattern))])
         write_json(folder / "settings.json", settings)

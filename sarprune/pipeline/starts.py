@@ -84,7 +84,7 @@ def by_search(bench: "Workbench", stage: str, budget: Budget) -> Start:
     timed = [limits.settle(partial(limits.express, finalist.genome, ladder)) for finalist in finalists]
     uniform = limits.settle(ladder.uniform)
     if not (encodings := [encoding for encoding in (*timed, uniform) if encoding]):
-        raise limits.refusal(limits.smallest)
+        raise limits.timing_refusal()
     start = by_race(bench, stage, encodings)
     notes |= {"uniform": uniform and asdict(uniform), "uniform_won": start.encoding == uniform}
     return replace(start, notes=start.notes | notes)
@@ -115,5 +115,6 @@ def by_baseline(bench: "Workbench", method: str, budget: Budget) -> Start:
         return encoding
 
     if (encoding := limits.settle(prune)) is None:
-        raise limits.refusal(limits.ladder.scaled(bench.space.full, -math.inf))
+        narrowest = limits.ladder.scaled(bench.space.full, -math.inf)
+        raise limits.timing_refusal() if limits.fits(narrowest) else limits.refusal(narrowest)
     return Start(recalibrated(networks[encoding], bench.task, encoding.imgsz), encoding, {})

@@ -1,6 +1,8 @@
 """Evolving genomes with DEAP: the best become parents, and their children are crossed and mutated."""
 
 import random
+from bisect import bisect
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,6 +16,8 @@ from sarprune.prune.space import Encoding
 from sarprune.search.genome import Genetics
 
 TRIES_PER_CHILD = 20
+DEPTH_CLASS_BOUNDS = (0.2, 0.55)
+"""Shares of the optional blocks."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,7 +27,7 @@ class SearchSettings:
     population: int = 40
     """Children in a generation. The first generation is random, and twice as large."""
     parents: int = 10
-    """The K of top-K."""
+    """The K of top-K, shared among the depth classes."""
     strategy: Literal["evolution", "random"] = "evolution"
     resize: bool = True
     """Whether the input size may shrink, under any budget but a ratio alone."""
@@ -53,6 +57,19 @@ def seeded_deap(seed: int) -> Iterator[None]:
         yield
     finally:
         random.setstate(state)
+
+
+def depth_classes(candidates: list[Candidate]) -> list[list[Candidate]]:
+    """Shallow, middling and deep candidates, each best first, and the class with the best of all first.
+
+    Inherited accuracy ranks networks of like depth well, but underrates those far from the depth that
+    the PruningNet saw most. So each class breeds on its own merits, and the race decides between them.
+    """
+    classes = defaultdict(list)
+    for candidate in tools.selBest(candidates, len(candidates)):
+        kept = sum(candidate.encoding.blocks) / max(1, len(candidate.encoding.blocks))
+        classes[bisect(DEPTH_CLASS_BOUNDS, kept)].append(candidate)
+    return list(classes.values())
 
 
 def evolve(
@@ -109,7 +126,8 @@ def evolve(
                     parents + [scored[encoding] for encoding in generation], settings.population
                 )
             elif settings.strategy == "evolution":
-                parents = tools.selBest(list(scored.values()), settings.parents)
+                classes = depth_classes(list(scored.values()))
+                parents = [best for each in classes for best in each[: -(-settings.parents // len(classes))]]
             update(
                 len(scored), f"best {max(candidate.fitness.values[0] for candidate in scored.values()):.3f}"
             )

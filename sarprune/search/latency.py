@@ -58,6 +58,9 @@ class Latency:
             once(lambda: write_json(self.cache, self.timings))
         return self.timings[key]
 
+    def best_known_ms(self, encoding: Encoding) -> float:
+        return self.measure_ms(encoding) if self.measurable else self.predict_ms(encoding)
+
     def calibrate(self, encodings: list[Encoding]) -> None:
         """Fit the two terms' factors to whole networks, which also pool, resize and add."""
         relative = []

@@ -56,11 +56,12 @@ class Limits:
 
     def refusal(self, smallest: Encoding) -> SarpruneError:
         costs = self.costs(smallest)
+        fastest_ms = self.latency.best_known_ms(smallest) if self.latency else 0
         reachable = {
             "ratio": f"{math.floor(costs['pruned_ratio'] * 1000) / 1000}",
             "max_macs": format_count(costs["macs"] * 1.001),
             "max_params": format_count(costs["params"] * 1.001),
-            "max_latency": f"{costs.get('predicted_latency_ms', 0) * 1.1:.3g}",
+            "max_latency": f"{max(fastest_ms, costs.get('predicted_latency_ms', 0)) * 1.1:.3g}",
         }
         options = " ".join(f"--{name.replace('_', '-')} {reachable[name]}" for name in self.budget.limits)
         return SarpruneError(f"No network meets this budget. The tightest that can be met is {options}.")
@@ -85,7 +86,7 @@ class Limits:
     def latency_notes(self, encoding: Encoding) -> dict[str, Any]:
         if (latency := self.latency) is None:
             return {}
-        ms = latency.measure_ms(encoding) if latency.measurable else latency.predict_ms(encoding)
+        ms = latency.best_known_ms(encoding)
         source = "measured" if latency.measurable else latency.table.source
         return {
             "latency": {
@@ -106,6 +107,14 @@ class Limits:
         assert uniform is not None
         return max(np.array(uniform.widths)[self.space.widths == self.space.widths.max()]) / int(
             self.space.widths.max()
+        )
+
+    def timing_refusal(self) -> SarpruneError:
+        """For when the smallest network should fit, yet `settle` timed none within the budget."""
+        assert self.budget.max_latency is not None
+        return SarpruneError(
+            f"No network that this method chose was timed within {self.budget.max_latency:g} ms. Try "
+            f"--max-latency {1.25 * self.budget.max_latency:.3g}, on a machine that is otherwise idle."
         )
 
     def settle(self, make: Callable[[Fits], Encoding | None]) -> Encoding | None:

@@ -12,7 +12,7 @@ from torch import nn
 
 from sarprune.files import write_json
 from sarprune.prune.space import Encoding
-from sarprune.search.evolution import Candidate
+from sarprune.search.evolution import Candidate, depth_classes
 from sarprune.training.loop import Trainer, train, validate
 from sarprune.training.ranks import once, share
 from sarprune.training.recipe import Recipe
@@ -34,9 +34,10 @@ def distance(a: Encoding, b: Encoding) -> float:
 
 
 def choose_finalists(candidates: list[Candidate], count: int) -> list[Candidate]:
-    """The best candidate, then good ones that are unlike those chosen: near copies would waste the race."""
-    best, *contenders = tools.selBest(candidates, max(count, int(CONTENDING_SHARE * len(candidates))))
-    chosen = [best]
+    """Each depth class's best, then good ones unlike those chosen: near copies would waste the race."""
+    chosen = [each[0] for each in depth_classes(candidates)][:count]
+    leaders = tools.selBest(candidates, max(count, int(CONTENDING_SHARE * len(candidates))))
+    contenders = [candidate for candidate in leaders if candidate not in chosen]
     while contenders and len(chosen) < count:
         gaps = np.array([min(distance(c.encoding, other.encoding) for other in chosen) for c in contenders])
         chosen.append(contenders.pop(int(np.argmax(gaps >= 0.7 * gaps.max()))))

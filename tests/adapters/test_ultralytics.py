@@ -239,7 +239,7 @@ def test_a_missing_extra_says_what_to_install(original, checkpoint, monkeypatch)
     path = checkpoint(original())
     ultralytics_models.cache_clear()
     monkeypatch.setitem(sys.modules, "ultralytics.nn.tasks", None)
-    with pytest.raises(SarpruneError, match=r"pip install 'sarprune\[ultralytics\]'"):
+    with pytest.raises(SarpruneError, match=r"pip install '\.\[ultralytics\]'"):
         load_checkpoint(path)
 
 

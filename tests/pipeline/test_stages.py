@@ -142,6 +142,15 @@ def test_bad_input_gets_one_message_and_changes_nothing(run, cli, tmp_path, line
     assert {path: path.read_bytes() for path in run.path.rglob("*") if path.is_file()} == before
 
 
+def test_a_moved_dataset_is_accepted_and_a_changed_one_refused(run, cli, scenes, tmp_path):
+    moved = shutil.copytree(scenes.root, tmp_path / "moved")
+    cli("train --data moved")
+    assert run.dataset().root == moved
+    label = next(path for path in sorted(moved.rglob("train*.xml")) if "<object>" in path.read_text())
+    label.write_text("<annotation></annotation>")
+    assert "data was" in cli("search --ratio 0.8 --overwrite", 2)
+
+
 def test_corrupt_files_are_named(run, cli, scenes):
     run.pruningnet.write_bytes(run.pruningnet.read_bytes()[:-9])
     assert "pruningnet.safetensors is damaged" in cli("search --ratio 0.8", 2)

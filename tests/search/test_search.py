@@ -15,6 +15,7 @@ from sarprune.search.budget import parse_count
 from sarprune.search.evolution import SearchSettings, evolve, pareto_front
 from sarprune.search.fitness import Fitness
 from sarprune.search.limits import Limits
+from sarprune.search.race import choose_finalists
 
 
 def example(imgsz):
@@ -72,6 +73,13 @@ def test_evolution_is_seeded_keeps_its_budget_and_beats_random_search(counter):
         for each in (evolved, search(limits, closeness, strategy="random"))
     )
     assert best > random_best
+
+
+def test_every_depth_class_breeds_and_races_however_biased_the_fitness(counter):
+    limits = Limits(Budget(max_params=1e5), counter)
+    candidates = search(limits, lambda encodings: [sum(encoding.blocks) for encoding in encodings])
+    assert [sum(c.encoding.blocks) for c in choose_finalists(candidates, 3)] == [3, 1, 0]
+    assert any(not any(candidate.encoding.blocks) for candidate in candidates[-20:])
 
 
 def test_the_front_holds_only_candidates_that_nothing_beats(counter):

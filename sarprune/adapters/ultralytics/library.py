@@ -28,7 +28,7 @@ def ultralytics_models() -> ModuleType:
     except ImportError as error:
         raise SarpruneError(
             f"This model is built from Ultralytics' layers, which could not be imported ({error}). Install "
-            "them with `pip install 'sarprune[ultralytics]'`. Their licence is AGPL-3.0."
+            "them with `pip install '.[ultralytics]'` in sarprune's folder. Their licence is AGPL-3.0."
         ) from error
     finally:
         cv2.setNumThreads(threads)

@@ -1,0 +1,37 @@
+"""Time the evolution alone, on a run that has a PruningNet, with a seed that it has not searched before.
+
+python benchmarks/candidates.py runs/tiny --max-macs 0.35G
+"""
+
+import argparse
+import tempfile
+import time
+from pathlib import Path
+
+from peers import RESULTS, command_line, hardware, record
+
+from sarprune import Budget, Options
+from sarprune.pipeline.job import Job
+from sarprune.pipeline.starts import run_evolution
+from sarprune.search.budget import parse_count
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("run", type=Path)
+    parser.add_argument("--max-macs", type=parse_count, required=True)
+    parser.add_argument("--out", type=Path, default=RESULTS)
+    options = parser.parse_args()
+    job, budget = Job(Options(run=options.run, seed=99)), Budget(max_macs=options.max_macs)
+    job.workbench.searchable(budget)
+    with tempfile.TemporaryDirectory(dir=job.run.path / "stages") as stage:
+        started = time.perf_counter()
+        count = len(run_evolution(job.workbench, Path(stage).name, budget))
+    row = {"candidates": count, "seconds": time.perf_counter() - started, "preset": job.settings.preset}
+    row |= {"hardware": hardware(job.device.type), "command": command_line()}
+    record(options.out / "candidates.json", job.device.type, row)
+    print(row)
+
+
+if __name__ == "__main__":
+    main()

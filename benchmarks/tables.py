@@ -1,0 +1,195 @@
+"""Rewrite each table in docs/ that stands between `<!-- table: NAME -->` and `<!-- end -->`, from results/."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
+from itertools import combinations
+from pathlib import Path
+from statistics import mean, stdev
+from typing import Any
+
+import numpy as np
+
+from sarprune.search.budget import format_count
+
+HERE = Path(__file__).parent
+Rows = Iterator[list[Any]]
+
+SUBSETS = {
+    "test": "Test",
+    "test_inshore": "Inshore",
+    "test_offshore": "Offshore",
+    "test_unleaked": "Without leaks",
+}
+ARMS = {
+    "search": "Search",
+    "random": "Random search",
+    "uniform": "`uniform`",
+    "ns": "`ns`",
+    "thinet": "`thinet`",
+    "lamp": "`lamp`",
+    "hand-tuned": "Hand-tuned grid",
+    "long-uniform": "`uniform`, trained for longer",
+}
+
+
+def results(name: str) -> dict[str, Any]:
+    return json.loads((HERE / "results" / f"{name}.json").read_text())
+
+
+def size(row: dict[str, Any]) -> list[str]:
+    return [format_count(row["params"]), format_count(row["macs"])]
+
+
+def pair(row: dict[str, Any]) -> str:
+    return f"{row['ap50']:.3f} / {row['ap']:.3f}"
+
+
+def defaults() -> Rows:
+    yield ["Change", "AP50", "AP", "Precision", "Recall"]
+    for name, row in results("defaults").items():
+        yield [name, *(row[key] for key in ("ap50", "ap", "precision", "recall"))]
+
+
+def pipeline() -> Rows:
+    yield ["Run", "Model", "Parameters", "MACs", "AP50", "AP", "Whole command"]
+    for name, run in sorted(results("pipeline").items()):
+        result = run["result"]
+        models = {key: result[key] for key in ("base", "pruned") if key in result} or {"base": result}
+        if " search " in run["command"]:
+            del models["base"]
+        for kind, row in models.items():
+            seconds = f"{run['seconds']:.0f} s" if kind == list(models)[-1] else ""
+            yield [
+                f"`{name}`",
+                kind + ", simulated" * row["simulated"],
+                *size(row),
+                row["ap50"],
+                row["ap"],
+                seconds,
+            ]
+
+
+def throughput() -> Rows:
+    yield ["Hardware", "sarprune", "Ultralytics", "Times"]
+    for device, row in results("throughput").items():
+        peer = results("peers")[f"yolo11n-416-throughput-{'cpu' if device == 'cpu' else 'gpu'}"]
+        ours, theirs = row["images_per_second"], peer["images_per_second"]
+        yield [row["hardware"].split(",")[0], f"{ours:.0f}", f"{theirs:.0f}", f"{ours / theirs:.1f}"]
+
+
+def scale() -> Rows:
+    yield ["Command", "1,160 images", "11,600 images"]
+    for name, row in results("scale")["cpu"]["rows"].items():
+        cells = [f"{each['seconds']:.2f} s, {each['peak_mb']:.0f} MB" for each in row.values()]
+        yield [f"`{name}`", *cells, *[""] * (2 - len(cells))]
+
+
+def shipped_accuracy() -> Rows:
+    yield ["AP50 / AP", "Parameters", "MACs", *SUBSETS.values()]
+    tiny = results("pipeline")["tiny"]["result"]["pruned"] | results("shipped")["accuracy"]
+    for name, row in {"`ssdd-tiny`": tiny, "YOLO11n": results("peers")["yolo11n-416-100e-gpu"]}.items():
+        yield [name, *size(row), *(pair(row[subset]) for subset in SUBSETS)]
+
+
+def shipped_latency() -> Rows:
+    yield ["Model", "1 thread", "2 threads"]
+    timings = results("shipped")["latency"]["ms"]
+    for name in timings["1"]:
+        yield [name, *(f"{ms[name]:.2f} ms ({ms[name] / ms['ssdd-tiny']:.1f}x)" for ms in timings.values())]
+
+
+def ultralytics() -> Rows:
+    yield ["Model", "Parameters", "MACs", "AP50", "AP", "Latency, ms"]
+    run = results("ultralytics_prune")["yolo11n"]
+    run["original"] |= {key: results("peers")["yolo11n-416-100e-gpu"][key] for key in ("params", "macs")}
+    names = {"original": "In Ultralytics", "adapted": "The same weights in sarprune", "pruned": "Pruned"}
+    for key, name in names.items():
+        yield [
+            name,
+            *size(run[key]),
+            run[key]["test"]["ap50"],
+            run[key]["test"]["ap"],
+            f"{run['latency']['ms'][key]:.1f}",
+        ]
+
+
+def spread(values: list[float]) -> str:
+    return f"{mean(values):.3f}" + (f" ± {stdev(values):.3f}" if len(values) > 1 else "")
+
+
+def arms(name: str) -> Rows:
+    rows, seeds = results(name), defaultdict(list)
+    timed = "max_latency" in rows.pop("budget")
+    for key, row in rows.items():
+        seeds[key.rpartition("-")[0]].append(row)
+    yield [
+        "Arm",
+        "Seeds",
+        "Parameters",
+        "MACs",
+        *["Slowest, ms"] * timed,
+        "Validation AP",
+        "Test AP",
+        "Uniform won",
+    ]
+    for arm in filter(seeds.__contains__, ARMS):
+        each = seeds[arm]
+        costs = size({key: mean(row[key] for row in each) for key in ("params", "macs")})
+        costs += [f"{max(row['latency']['ms'] for row in each):.2f}"] if timed else []
+        won = f"{sum(row['uniform_won'] for row in each)} of {len(each)}" if "uniform_won" in each[0] else ""
+        yield [
+            ARMS[arm],
+            len(each),
+            *costs,
+            *(spread([row[key] for row in each]) for key in ("val_ap", "ap")),
+            won,
+        ]
+
+
+def kendall(a: list[float], b: list[float]) -> float:
+    return mean(float(np.sign((a[i] - a[j]) * (b[i] - b[j]))) for i, j in combinations(range(len(a)), 2))
+
+
+def rank() -> Rows:
+    rows = results("search-rank")
+    first, second = ([rows[f"{index}-{seed}"] for index in range(len(rows) // 2)] for seed in (0, 1))
+    trained = [(a["ap"] + b["ap"]) / 2 for a, b in zip(first, second, strict=True)]
+    yield ["Ranking", "Kendall's tau"]
+    yield [
+        "One training seed against the other: the ceiling",
+        kendall(*([row["ap"] for row in rows] for rows in (first, second))),
+    ]
+    for key, name in {
+        "pruningnet": "The PruningNet's fitness",
+        "sharing": "Plain weight sharing's fitness",
+    }.items():
+        yield [f"{name} against the seeds' mean", kendall([row[key] for row in first], trained)]
+
+
+TABLES = {
+    table.__name__: table
+    for table in (defaults, pipeline, throughput, scale, shipped_accuracy, shipped_latency, ultralytics, rank)
+}
+
+
+def rewrite(match: re.Match[str]) -> str:
+    """A name that is not in `TABLES` is that of a file of arms."""
+    header, *body = TABLES.get(match[1], partial(arms, match[1]))()
+    cells = (
+        [f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in row]
+        for row in (header, ["---"] * len(header), *body)
+    )
+    return "\n".join(
+        [f"<!-- table: {match[1]} -->", *(f"| {' | '.join(row)} |" for row in cells), "<!-- end -->"]
+    )
+
+
+if __name__ == "__main__":
+    for page in (HERE.parent / "docs").glob("*.md"):
+        text = re.sub(
+            r"<!-- table: (\S+) -->.*?<!-- end -->", rewrite, page.read_text("utf-8"), flags=re.DOTALL
+        )
+        page.write_text(text, "utf-8")

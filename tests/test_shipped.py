@@ -1,0 +1,26 @@
+"""`ssdd-tiny` is also a model file of format 1, which every later release must open."""
+
+import numpy as np
+import pytest
+
+from sarprune.data.formats import load_dataset
+from sarprune.data.simulate import simulate_scene
+from sarprune.deploy.evaluate import evaluate
+from sarprune.deploy.predictor import load_predictor, resolve_model
+from sarprune.pipeline.info import info
+
+
+def test_both_files_are_the_same_small_model():
+    image = simulate_scene(np.random.default_rng(3), 400)[0][..., None]
+    paths = [resolve_model("ssdd-tiny", suffix) for suffix in (".onnx", ".safetensors")]
+    exported, original = (load_predictor(path)([image])[0] for path in paths)
+    assert len(original.boxes) > 0
+    np.testing.assert_allclose(exported.boxes, original.boxes, atol=0.05)
+    for size in map(info, paths):
+        assert size["file_bytes"] < 1.5e6 and size["params"] <= 0.35e6 and size["macs"] <= 0.35e9
+
+
+@pytest.mark.real_data
+def test_it_scores_what_its_card_says(real_data):
+    scores = evaluate(load_predictor("ssdd-tiny"), load_dataset(real_data / "ssdd"), "test")
+    assert (scores["ap50"], scores["ap"]) == pytest.approx((0.958, 0.645), abs=0.002)
