@@ -42,7 +42,7 @@ result = get_sliced_prediction(
     image, model, slice_height=int(tile), slice_width=int(tile), overlap_height_ratio=0.2,
     overlap_width_ratio=0.2, perform_standard_pred=False, verbose=0,
 )
-json.dump(result.to_coco_predictions(), open(out, "w"))
+json.dump(result.to_coco_predictions(), open(out, "w"), default=float)
 """
 
 

@@ -167,7 +167,7 @@ def main() -> None:
     job.claim_detector(overwrite=False)
     base = job.train_detector()
     for step in options.steps:
-        path, bench = options.out / f"search-{step}.json", job.workbench
+        path, bench = options.out / f"{options.config.stem}-{step}.json", job.workbench
         if step == "prepare":
             bench.train_pruningnet()
             by_baseline(bench, "ns", Budget(ratio=0.8))

@@ -1,4 +1,4 @@
-"""Rewrite each table in docs/ that stands between `<!-- table: NAME -->` and `<!-- end -->`, from results/."""
+"""Rewrite each table in docs/ between `<!-- table: NAME -->` and `<!-- end -->`, from results/."""
 
 import json
 import re
