@@ -154,8 +154,19 @@ def latency_budget(bench: Workbench) -> Budget:
     return Budget(max_latency=round(bench.latency(Budget()).measure_ms(reference) * 1.25, 2))
 
 
+def latency_error(bench: Workbench) -> dict[str, Any]:
+    """The calibrated latency model against the clock, on random encodings that it was not fitted to."""
+    limits, rng = bench.limits(latency_budget(bench)), np.random.default_rng(4321)
+    assert limits.latency is not None
+    encodings = [
+        limits.express(limits.genetics.random(rng), limits.ladder) for _ in range(2 * RANKED_CANDIDATES)
+    ]
+    errors = [abs(limits.latency.predict_ms(e) / limits.latency.measure_ms(e) - 1) for e in encodings if e]
+    return {"encodings": len(errors), "median": float(np.median(errors)), "worst": max(errors)}
+
+
 def main() -> None:
-    steps = ["prepare", "params", "latency", "ratio", "rank"]
+    steps = ["prepare", "params", "latency", "ratio", "rank", "clock"]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("steps", nargs="*", default=steps, help=", ".join(steps))
     parser.add_argument("--data", type=Path, required=True)
@@ -177,6 +188,8 @@ def main() -> None:
                 "settings": asdict(job.settings),
             }
             record(path, "base", base | setup | {"val_ap": job.run.result("train")["history"][-1]["score"]})
+        elif step == "clock":
+            record(path, "latency_error", latency_error(bench))
         elif step == "rank":
             sharing(bench).train_pruningnet()
             rank(job, path)

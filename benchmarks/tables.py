@@ -4,7 +4,6 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import partial
 from itertools import combinations
 from pathlib import Path
 from statistics import mean, stdev
@@ -116,6 +115,44 @@ def ultralytics() -> Rows:
         ]
 
 
+def exports() -> Rows:
+    yield ["Export", "AP50", "AP", "AP less PyTorch's", "File"]
+    rows = results("deploy")["accuracy"]
+    for name in ("pytorch", "cpu fp32", "tx2 fp16", "xavier int8", "cpu int8"):
+        row = rows[name]
+        kept = f", {row['float_layers']} layers kept in floating point" if "float_layers" in row else ""
+        change, file = row["ap"] - rows["pytorch"]["ap"], row.get("onnx_bytes")
+        scores = f"{row['ap50']:.4f}", f"{row['ap']:.4f}", f"{change:+.4f}"
+        yield [name + ", imitated" * ("fp16" in name) + kept, *scores, f"{file / 1e6:.2f} MB" if file else ""]
+
+
+def overhead() -> Rows:
+    yield [
+        "Input",
+        "MACs",
+        "Threads",
+        "Before the network",
+        "Network",
+        "After it",
+        "Share outside the network",
+    ]
+    for row in results("deploy")["overhead"]["rows"]:
+        times = (f"{row[key]:.2f} ms" for key in ("pre_ms", "network_ms", "post_ms"))
+        yield [f"{row['imgsz']} px", format_count(row["macs"]), row["threads"], *times, f"{row['share']:.0%}"]
+
+
+def layer_table() -> Rows:
+    yield ["Detector", "Measured over predicted", "Mean error after that factor", "Mean error of MACs alone"]
+    for name in ("improved-yolov3", "lmsd-yolo"):
+        row = results("deploy")["latency-model"][name]
+        yield [
+            f"`{name}`",
+            f"{row['table_factor']:.2f}",
+            f"{row['table_error']:.0%}",
+            f"{row['macs_error']:.0%}",
+        ]
+
+
 def spread(values: list[float]) -> str:
     return f"{mean(values):.3f}" + (f" ± {stdev(values):.3f}" if len(values) > 1 else "")
 
@@ -169,15 +206,24 @@ def rank() -> Rows:
         yield [f"{name} against the seeds' mean", kendall([row[key] for row in first], trained)]
 
 
-TABLES = {
-    table.__name__: table
-    for table in (defaults, pipeline, throughput, scale, shipped_accuracy, shipped_latency, ultralytics, rank)
-}
+TABLES = (
+    defaults,
+    pipeline,
+    throughput,
+    scale,
+    shipped_accuracy,
+    shipped_latency,
+    ultralytics,
+    exports,
+    overhead,
+    layer_table,
+    rank,
+)
 
 
 def rewrite(match: re.Match[str]) -> str:
     """A name that is not in `TABLES` is that of a file of arms."""
-    header, *body = TABLES.get(match[1], partial(arms, match[1]))()
+    header, *body = next((table() for table in TABLES if table.__name__ == match[1]), arms(match[1]))
     cells = (
         [f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in row]
         for row in (header, ["---"] * len(header), *body)
