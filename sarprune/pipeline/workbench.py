@@ -143,15 +143,7 @@ class Workbench:
 
     def claim_search(self, stage: str, budget: Budget, *sections: str, **more: Any) -> None:
         trained = read_json(self.run.stage("pruningnet") / "settings.json")["pruningnet"]
-        self.claim(
-            stage,
-            "search",
-            *sections,
-            budget=budget.limits,
-            profile=budget.profile,
-            pruningnet=trained,
-            **more,
-        )
+        self.claim(stage, "search", *sections, pruningnet=trained, **self.limits(budget).identity(), **more)
 
     def search(self, budget: Budget) -> Pruned:
         """Evolve encodings under the budget, race the best, and fine-tune the winner."""
@@ -167,8 +159,7 @@ class Workbench:
             raise SarpruneError(f"There is no method {method!r}. Choose from: {', '.join(METHODS)}.")
         budget.require_limit()
         stage = self.stage_name(method, budget)
-        self.limits(budget)
-        self.claim(stage, "finetune", budget=budget.limits, profile=budget.profile)
+        self.claim(stage, "finetune", **self.limits(budget).identity())
         return finetune(self, stage, method, budget, lambda: by_baseline(self, method, budget))
 
     def pareto(self, budget: Budget) -> dict[str, Any]:

@@ -40,6 +40,8 @@ class Budget:
     def __post_init__(self) -> None:
         if self.ratio is not None and not 0 < self.ratio < 1:
             raise SarpruneError(f"--ratio is a share between 0 and 1, such as 0.8, not {self.ratio:g}.")
+        if self.profile is not None and self.max_latency is None:
+            raise SarpruneError("--profile serves a latency budget. Add --max-latency, or leave it out.")
         for name, value in self.limits.items():
             if not 0 < value < math.inf:
                 raise SarpruneError(f"--{name.replace('_', '-')} must be above 0, not {value:g}.")
@@ -59,7 +61,12 @@ class Budget:
         return set(self.limits) != {"ratio"}
 
     @property
+    def for_speed(self) -> bool:
+        """Whether widths are aligned to the target."""
+        return self.max_macs is not None or self.max_latency is not None
+
+    @property
     def name(self) -> str:
         """For folder names, like `ratio0.8` or `macs350M-latency5-tx2`."""
         parts = [name.removeprefix("max_") + format_count(value) for name, value in self.limits.items()]
-        return "-".join(parts + [self.target] * (self.max_latency is not None)) or "all"
+        return "-".join(parts + [self.target] * self.for_speed) or "all"

@@ -26,8 +26,8 @@ class Limits:
     def __init__(self, budget: Budget, counter: CostCounter, latency: Latency | None = None) -> None:
         self.budget, self.counter, self.latency, self.space = budget, counter, latency, counter.space
         self.genetics = Genetics(self.space, budget.wide)
-        for_speed = budget.max_macs is not None or budget.max_latency is not None
-        self.alignment = get_target(budget.target).alignment if for_speed else None
+        target = get_target(budget.target)
+        self.alignment = target.alignment if budget.for_speed else None
         self.ladder = Ladder(self.space, self.alignment)
         self.max_macs = budget.max_macs or math.inf
         if (ratio := budget.ratio) and (
@@ -41,6 +41,11 @@ class Limits:
             latency.calibrate([encoding or self.smallest for encoding in near])
         if not self.fits(self.smallest):
             raise self.refusal(self.smallest)
+
+    def identity(self) -> dict[str, Any]:
+        """What a stage's result depends on. A board's profile counts by its content, not its path."""
+        profiled = self.latency.table.costs_ms.tolist() if self.latency and self.budget.profile else None
+        return {"budget": self.budget.limits, "profile": profiled}
 
     def fits(self, encoding: Encoding, slowdown: float = 1.0) -> bool:
         budget, counter = self.budget, self.counter
@@ -111,10 +116,11 @@ class Limits:
 
     def timing_refusal(self) -> SarpruneError:
         """For when the smallest network should fit, yet `settle` timed none within the budget."""
-        assert self.budget.max_latency is not None
+        assert self.budget.max_latency is not None and self.latency is not None
         return SarpruneError(
             f"No network that this method chose was timed within {self.budget.max_latency:g} ms. Try "
-            f"--max-latency {1.25 * self.budget.max_latency:.3g}, on a machine that is otherwise idle."
+            f"--max-latency {1.25 * self.budget.max_latency:.3g}. If the machine was busy, delete "
+            f"{self.latency.cache} to time them again."
         )
 
     def settle(self, make: Callable[[Fits], Encoding | None]) -> Encoding | None:

@@ -127,6 +127,8 @@ def test_other_settings_are_refused_and_overwriting_loses_nothing(run, cli, tmp_
         ("train --preset fast", "demo, quick, full"),
         ("train --imgsz 100", "multiple of 32"),
         ("train --device cuda:99", "no device"),
+        ("search --ratio 0.8 --target nano", "no target"),
+        ("search --ratio 0.8 --profile board.json", "--max-latency"),
         ("search", "Give a budget"),
         ("search --ratio 80", "between 0 and 1"),
         ("search --ratio 0.05", "--max-width"),

@@ -82,6 +82,11 @@ def test_every_depth_class_breeds_and_races_however_biased_the_fitness(counter):
     assert any(not any(candidate.encoding.blocks) for candidate in candidates[-20:])
 
 
+def test_budgets_that_give_other_networks_have_other_names():
+    budgets = [Budget(max_macs=1e6), Budget(max_macs=1e6, target="tx2"), Budget(max_params=1e6)]
+    assert [budget.name for budget in budgets] == ["macs1M-cpu", "macs1M-tx2", "params1M"]
+
+
 def test_the_front_holds_only_candidates_that_nothing_beats(counter):
     limits = Limits(Budget(max_macs=2e7), counter)
     candidates = search(limits, lambda encodings: [counter.params(e) for e in encodings], pareto=True)
