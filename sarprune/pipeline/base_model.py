@@ -82,12 +82,11 @@ def adopt(settings: Settings, dataset: Dataset, provenance: dict[str, object]) -
         )
     model = open_detector(settings.model)
     card, imgsz = model.card, settings.imgsz or model.card.imgsz
-    licence = {key: value for key, value in card.provenance.items() if key == "licence"}
     model.card = replace(
         card,
         imgsz=imgsz,
         chip_size=measure_ships(dataset, imgsz)[1],
         simulated=card.simulated or dataset.simulated,
-        provenance=card.provenance | provenance | {"base": Path(settings.model).name} | licence,
+        provenance=card.provenance | provenance | {"base": Path(settings.model).name},
     )
     return model
