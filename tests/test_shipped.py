@@ -6,6 +6,7 @@ import pytest
 from sarprune.data.formats import load_dataset
 from sarprune.data.simulate import simulate_scene
 from sarprune.deploy.evaluate import evaluate
+from sarprune.deploy.predict import predict
 from sarprune.deploy.predictor import load_predictor, resolve_model
 from sarprune.pipeline.info import info
 
@@ -24,3 +25,10 @@ def test_both_files_are_the_same_small_model():
 def test_it_scores_what_its_card_says(real_data):
     scores = evaluate(load_predictor("ssdd-tiny"), load_dataset(real_data / "ssdd"), "test")
     assert (scores["ap50"], scores["ap"]) == pytest.approx((0.958, 0.645), abs=0.002)
+
+
+@pytest.mark.real_data
+@pytest.mark.parametrize("name, ships", [("mumbai_amplitude_float32", 3), ("spain_land_db_two_band", 0)])
+def test_real_scenes_run_with_no_options(real_data, name, ships):
+    result = predict(load_predictor("ssdd-tiny"), [real_data / "scenes" / f"{name}.tif"])
+    assert not result.failures and len(result.ships) == ships
