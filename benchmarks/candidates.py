@@ -1,4 +1,4 @@
-"""Time the evolution alone, on a run that has a PruningNet, with a seed that it has not searched before.
+"""Time steering and evolution, on a run that has a PruningNet, with a seed that it has not searched before.
 
 python benchmarks/candidates.py runs/tiny --max-macs 0.35G
 """
@@ -8,11 +8,11 @@ import tempfile
 import time
 from pathlib import Path
 
-from peers import RESULTS, command_line, hardware, record
+from records import RESULTS, command_line, hardware, record
 
 from sarprune import Budget, Options
 from sarprune.pipeline.job import Job
-from sarprune.pipeline.starts import run_evolution
+from sarprune.pipeline.starts import run_evolution, steer
 from sarprune.search.budget import parse_count
 
 
@@ -26,8 +26,11 @@ def main() -> None:
     job.workbench.searchable(budget)
     with tempfile.TemporaryDirectory(dir=job.run.path / "stages") as stage:
         started = time.perf_counter()
-        count = len(run_evolution(job.workbench, Path(stage).name, budget))
-    row = {"candidates": count, "seconds": time.perf_counter() - started, "preset": job.settings.preset}
+        net, limits = steer(job.workbench, Path(stage).name, budget)
+        steered = time.perf_counter()
+        count = len(run_evolution(job.workbench, Path(stage).name, net, limits))
+    row = {"candidates": count, "seconds": time.perf_counter() - steered, "preset": job.settings.preset}
+    row["steering_seconds"] = steered - started
     row |= {"hardware": hardware(job.device.type), "command": command_line()}
     record(options.out / "candidates.json", job.device.type, row)
     print(row)

@@ -7,7 +7,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from peers import RESULTS, command_line, hardware, read_rows, record
+from records import RESULTS, command_line, hardware, read_rows, record
 
 from sarprune import Options
 from sarprune.deploy.evaluate import evaluate

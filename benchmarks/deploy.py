@@ -16,7 +16,8 @@ from pathlib import Path
 import numpy as np
 import onnx
 import torch
-from scenes import RESULTS, as_onnx, record
+from records import RESULTS
+from scenes import as_onnx, record_part
 
 from sarprune.data.formats import load_dataset
 from sarprune.data.images import read_image
@@ -150,7 +151,7 @@ def main():
         parser.error(f"{options.part} needs --data")
     with tempfile.TemporaryDirectory() as name:
         result = parts[options.part](options, Path(name))
-        record(options.out, options.part, options, as_onnx(options.model, Path(name)), result)
+        record_part(options.out, options.part, options, as_onnx(options.model, Path(name)), result)
 
 
 if __name__ == "__main__":

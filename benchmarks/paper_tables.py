@@ -19,7 +19,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from peers import RESULTS, command_line, read_rows, record, score_test_subsets
+from peers import score_test_subsets
+from records import RESULTS, command_line, hardware, markdown_table, read_rows, record
 
 from sarprune.data.formats import load_dataset
 from sarprune.data.samples import Dataset
@@ -36,11 +37,10 @@ from sarprune.pipeline.run import Run, read_json
 from sarprune.pipeline.settings import Settings, merge
 from sarprune.prune.cost import count_params
 from sarprune.runtime.errors import SarpruneError
-from sarprune.runtime.machine import hardware
 from sarprune.search.budget import Budget
 
-FILENAME = "paper-tables.json"
 PAGE = Path(__file__).parent.parent / "docs" / "paper-results.md"
+PRESETS = ("full", "quick", "demo")
 SUBSETS = {
     "test": "Test",
     "test_inshore": "Inshore",
@@ -249,11 +249,15 @@ def missing_steps(model: Model, run: Run, options: argparse.Namespace) -> Iterat
         yield partial(stages.prune, model.method, model.budget, shared)
 
 
+def results_file(folder: Path, preset: str) -> Path:
+    return folder / f"paper-tables-{preset}.json"
+
+
 def provenance(dataset: Dataset, preset: str, device: str) -> dict[str, Any]:
     return {
         "preset": preset,
         "simulated": dataset.simulated,
-        "hardware": hardware() if device == "cpu" else torch.cuda.get_device_name(),
+        "hardware": hardware(device),
         "versions": {"torch": torch.__version__},
         "command": command_line(),
     }
@@ -290,7 +294,11 @@ def count_parts(model: Model, dataset: Dataset, options: argparse.Namespace) -> 
 
 
 def run_rows(keys: list[str], options: argparse.Namespace) -> None:
-    dataset, results, steps = with_validation(load_dataset(options.data)), options.out / FILENAME, 0
+    dataset, results, steps = (
+        with_validation(load_dataset(options.data)),
+        results_file(options.out, options.preset),
+        0,
+    )
     dataset.split("test")
     for key in keys:
         if key in COUNTED:
@@ -318,11 +326,6 @@ def run_rows(keys: list[str], options: argparse.Namespace) -> None:
         )
 
 
-def markdown_table(header: list[str], rows: list[list[str]]) -> str:
-    padded = [row + [""] * (len(header) - len(row)) for row in (header, ["---"] * len(header), *rows)]
-    return "\n".join(f"| {' | '.join(row)} |" for row in padded)
-
-
 def percents(scores: dict[str, Any] | None, *names: str) -> str:
     return " / ".join(f"{100 * scores[name]:.1f}" for name in names) if scores else "-"
 
@@ -338,23 +341,28 @@ def measured_cells(row: dict[str, Any]) -> list[str]:
     ]
 
 
-def table_section(name: str, table: Table, results: dict[str, Any]) -> str:
+def table_section(name: str, table: Table, results: dict[str, dict[str, Any]]) -> str:
+    """`results` is by preset. A smaller preset gets a table of its own once it has two rows to compare."""
     measured = ["Parameters", "GMACs", "Test P / R", *SUBSETS.values()]
     if table.rows[0][2] in COUNTED:
         measured = ["Backbone", "Neck", "DSASFF"]
-    rows = []
-    for label, published, key in table.rows:
-        row = results.get(key or "")
-        cells = measured_cells(row) if row else ["not run" if key else "-"]
-        rows.append(
-            [label + " (simulated scenes)" * bool(row and row["simulated"]), published or "-", *cells]
-        )
-    body = markdown_table(["Row", f"Published: {table.published}", *measured], rows)
-    command = f"python benchmarks/paper_tables.py {name} --data SSDD"
-    return f"## {table.title}\n\n`{command}`\n\n{body}\n\n{table.note}"
+    parts = [f"## {table.title}"]
+    for preset, recorded in results.items():
+        full = preset == "full"
+        if not full and sum(key in recorded for *_, key in table.rows) < 2:
+            continue
+        rows = [["Row", *[f"Published: {table.published}"] * full, *measured]]
+        for label, published, key in table.rows:
+            row = recorded.get(key or "")
+            cells = measured_cells(row) if row else ["not run" if key else "-"]
+            label += " (simulated scenes)" * bool(row and row["simulated"])
+            rows += [[label, *[published or "-"] * full, *cells]] * bool(full or key)
+        command = f"python benchmarks/paper_tables.py {name} --data SSDD" + f" --preset {preset}" * (not full)
+        parts += [f"`{command}`", markdown_table(rows)]
+    return "\n\n".join([*parts, table.note])
 
 
-def training_section(results: dict[str, Any]) -> str:
+def training_section(results: dict[str, dict[str, Any]]) -> str:
     rows = [
         [
             key,
@@ -365,7 +373,8 @@ def training_section(results: dict[str, Any]) -> str:
             percents(row if "score" in row else None, "score_before_finetuning", "score"),
             row["hardware"],
         ]
-        for key, row in results.items()
+        for recorded in results.values()
+        for key, row in recorded.items()
         if "test" in row
     ]
     header = [
@@ -377,14 +386,19 @@ def training_section(results: dict[str, Any]) -> str:
         "Val AP before / after fine-tuning",
         "Hardware",
     ]
-    uniform = [key for key, row in results.items() if row.get("uniform_won")]
+    uniform = [
+        f"{key} at `{preset}`"
+        for preset, recorded in results.items()
+        for key, row in recorded.items()
+        if row.get("uniform_won")
+    ]
     note = f"\n\nThe uniform network won the search's final race in: {', '.join(uniform)}." * bool(uniform)
-    return f"## How the rows were trained\n\n{markdown_table(header, rows)}{note}" if rows else ""
+    return f"## How the rows were trained\n\n{markdown_table([header, *rows])}{note}" if rows else ""
 
 
 INTRODUCTION = """# The papers' tables, redone
 
-`python benchmarks/paper_tables.py docs` writes this page from `benchmarks/results/paper-tables.json`.
+`python benchmarks/paper_tables.py docs` writes this page from `benchmarks/results/paper-tables-*.json`.
 [papers.md](papers.md) names the papers, and lists where sarprune departs from them.
 
 - sarprune's figures are percentages on SSDD's official test split, from one seed, trained from scratch.
@@ -398,12 +412,11 @@ pipeline stages, and `--collect` records what is finished under `--runs DIR` wit
 
 
 def write_docs(folder: Path, page: Path) -> None:
-    results = read_rows(folder / FILENAME)
-    peers = [
-        row for row in read_rows(folder / "peers.json").values() if row["model"] == PEER and "test" in row
-    ]
-    if peers:
-        results[PEER] = max(peers, key=lambda row: row["steps"])
+    results = {preset: read_rows(results_file(folder, preset)) for preset in PRESETS}
+    # A peer's short training on a CPU does not belong beside the full preset's.
+    for key, row in read_rows(folder / "peers.json").items():
+        if row["model"] == PEER and key.endswith("e-gpu") and "test" in row:
+            results["full"][PEER] = row
     tables = [table_section(name, table, results) for name, table in TABLES.items()]
     text = "\n\n".join([INTRODUCTION, *tables, training_section(results)])
     with atomic(page) as partial_page:
@@ -415,15 +428,16 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("table", nargs="?", choices=[*TABLES, "all", "docs"])
     parser.add_argument("--data", type=Path)
-    parser.add_argument("--runs", type=Path, default=Path("runs/paper"), help="folder of the run folders")
-    parser.add_argument("--out", type=Path, default=RESULTS, help=f"folder of {FILENAME}")
+    parser.add_argument("--runs", type=Path, help="folder of the run folders; default: runs/paper-PRESET")
+    parser.add_argument("--out", type=Path, default=RESULTS, help="folder of the results")
     parser.add_argument("--page", type=Path, default=PAGE, help="what `docs` writes")
     parser.add_argument("--collect", action="store_true", help="record finished rows, and train nothing")
     parser.add_argument("--max-steps", type=int, help="run at most this many pipeline stages")
-    parser.add_argument("--preset", default="full")
+    parser.add_argument("--preset", default="full", choices=PRESETS)
     parser.add_argument("--settings", type=json.loads, default={}, help="changes to the preset, as JSON")
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     options = parser.parse_args()
+    options.runs = options.runs or Path(f"runs/paper-{options.preset}")
     if not (options.table or options.collect):
         parser.error("name a table, or give --collect")
     if options.table != "docs" and not options.data:

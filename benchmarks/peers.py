@@ -10,9 +10,7 @@ checkpoints, plots or deterministic kernels. Nothing is downloaded. A row that i
 import argparse
 import json
 import os
-import shlex
 import statistics
-import sys
 import tempfile
 import time
 from importlib import import_module
@@ -22,13 +20,13 @@ from typing import Any
 import numpy as np
 import torch
 import yaml
+from records import RESULTS, command_line, hardware, read_rows, record
 
 from sarprune.data.formats import load_dataset
 from sarprune.data.images import read_image
 from sarprune.data.samples import Dataset, Sample
 from sarprune.data.splits import fingerprints, with_validation
 from sarprune.deploy.evaluate import AP_CONF, NMS_IOU, score_detections
-from sarprune.files import write_json
 from sarprune.prune.cost import count_macs, count_params
 from sarprune.runtime.processing import Detections
 
@@ -39,7 +37,6 @@ ARCHITECTURES = {
     "yolo26n": "yolo26n.yaml",
 }
 ULTRALYTICS_NMS_IOU = 0.7
-RESULTS = Path(__file__).parent / "results"
 
 
 def import_offline() -> Any:
@@ -199,27 +196,6 @@ def score_peer(model: Any, dataset: Dataset, options: argparse.Namespace) -> dic
     iou = max(on_val, key=lambda iou: on_val[iou]["ap"])
     found = detect(model, dataset.split("test"), iou, options)
     return {"nms_iou": iou, "val": on_val[iou], **score_test_subsets(found, dataset)}
-
-
-def hardware(device: str) -> str:
-    cpu = import_module("ultralytics.utils.torch_utils").get_cpu_info()
-    cores = f"{len(os.sched_getaffinity(0))} cores of {cpu}"
-    return cores if device == "cpu" else f"{torch.cuda.get_device_name()}, {cores}"
-
-
-def command_line() -> str:
-    """This command, with stand-ins for the folders that differ from one machine to the next."""
-    folders = {"--data": "SSDD", "--out": "benchmarks/results"}
-    words = ["python", *sys.argv]
-    return shlex.join(folders.get(before, word) for before, word in zip(["", *words], words, strict=False))
-
-
-def read_rows(path: Path) -> dict[str, Any]:
-    return json.loads(path.read_text()) if path.exists() else {}
-
-
-def record(path: Path, key: str, row: dict[str, Any]) -> None:
-    write_json(path, {**read_rows(path), key: row})
 
 
 def parse_options() -> argparse.Namespace:

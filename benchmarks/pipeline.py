@@ -11,7 +11,7 @@ import sys
 import time
 from pathlib import Path
 
-from peers import RESULTS, command_line, hardware, record
+from records import RESULTS, command_line, hardware, record
 
 from sarprune.pipeline.run import DEFAULT_RUN, Run
 from sarprune.training.device import pick_device

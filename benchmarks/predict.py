@@ -16,7 +16,8 @@ from typing import Any
 
 import numpy as np
 from peers import import_offline
-from scenes import RESULTS, THREADS, as_onnx, labelled, measure, record, simulated_rows
+from records import RESULTS
+from scenes import THREADS, as_onnx, labelled, measure, record_part, simulated_rows
 
 from sarprune.data.images import write_image
 from sarprune.deploy.predictor import load_predictor
@@ -117,7 +118,7 @@ def main() -> None:
             result = parts[part](onnx, peer, Path(name), options) | {
                 "peer_trained": bool(options.peer_weights)
             }
-            record(options.out / "predict.json", part, options, onnx, result)
+            record_part(options.out / "predict.json", part, options, onnx, result)
 
 
 if __name__ == "__main__":

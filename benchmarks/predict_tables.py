@@ -1,11 +1,11 @@
 """Rewrite the tables at the end of docs/predict.md from the results of scenes.py and predict.py."""
 
-import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-RESULTS = Path(__file__).parent / "results"
+from records import RESULTS, markdown_table, read_rows
+
 PAGE = Path(__file__).parents[1] / "docs" / "predict.md"
 MARK = "<!-- Written by benchmarks/predict_tables.py from here on. -->"
 METRICS = ("ap50", "ap", "precision", "recall")
@@ -50,7 +50,7 @@ SECTIONS = [
 def tables(results: Path) -> Iterator[str]:
     for script, part, rows, title, options in SECTIONS:
         file, command = results / f"{script}.json", f"`python benchmarks/{script}.py {part}{options}`"
-        entry = json.loads(file.read_text()).get(part) if file.exists() else None
+        entry = read_rows(file).get(part)
         yield f"### {title}"
         if not entry:
             yield f"Not measured. Run {command}."
@@ -59,8 +59,7 @@ def tables(results: Path) -> Iterator[str]:
             gmacs=entry["model"]["macs"] / 1e9, **entry["model"]
         )
         yield f"{command}, with {model} on {entry['hardware']}."
-        header, *body = rows(entry)
-        yield "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *body))
+        yield markdown_table(rows(entry))
 
 
 if __name__ == "__main__":

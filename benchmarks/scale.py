@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 import cv2
-from peers import RESULTS, command_line, hardware, record
+from records import RESULTS, command_line, hardware, record
 from scenes import measure
 
 STEPS_A_COPY = 100

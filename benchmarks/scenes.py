@@ -19,6 +19,7 @@ from typing import Any
 
 import cv2
 import numpy as np
+from records import RESULTS, record
 
 from sarprune.data.formats import load_dataset
 from sarprune.data.images import read_image, write_image
@@ -27,10 +28,8 @@ from sarprune.data.simulate import simulate_scene
 from sarprune.data.splits import with_validation
 from sarprune.deploy.evaluate import evaluate
 from sarprune.deploy.predictor import SIZE_KEY, load_predictor, open_detector, resolve_model
-from sarprune.files import write_json
 from sarprune.runtime.machine import hardware
 
-RESULTS = Path(__file__).parent / "results"
 THREADS = 2
 SIZES = [(6250, 4250), (12500, 8500), (25000, 17000)]
 # A child starts with its parent's peak memory, so a bare interpreter starts and measures the command.
@@ -61,7 +60,9 @@ def as_onnx(model: str, folder: Path) -> Path:
     return folder / "model.onnx"
 
 
-def record(file: Path, part: str, options: argparse.Namespace, onnx: Path, result: dict[str, Any]) -> None:
+def record_part(
+    file: Path, part: str, options: argparse.Namespace, onnx: Path, result: dict[str, Any]
+) -> None:
     predictor = load_predictor(onnx)
     model = {
         "name": Path(options.model).name,
@@ -70,7 +71,7 @@ def record(file: Path, part: str, options: argparse.Namespace, onnx: Path, resul
     }
     entry = {"model": model | json.loads(predictor.metadata[SIZE_KEY]), "hardware": hardware(), **result}
     print(part, json.dumps(entry, indent=1))
-    write_json(file, (json.loads(file.read_text()) if file.exists() else {}) | {part: entry})
+    record(file, part, entry)
 
 
 def simulated_rows(width: int, height: int, side: int = 700) -> Any:
@@ -191,7 +192,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         onnx = as_onnx(options.model, Path(name))
         for part in options.parts:
-            record(options.out / "scenes.json", part, options, onnx, parts[part](onnx, Path(name), options))
+            record_part(
+                options.out / "scenes.json", part, options, onnx, parts[part](onnx, Path(name), options)
+            )
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from peers import RESULTS, command_line, hardware, read_rows, record
+from records import RESULTS, command_line, hardware, read_rows, record
 
 from sarprune import Budget, Options, Workbench
 from sarprune.deploy.evaluate import evaluate
@@ -52,12 +52,21 @@ def varied(bench: Workbench, seed: int = 0, **sections: dict[str, Any]) -> Workb
     return other
 
 
-def sharing(bench: Workbench) -> Workbench:
-    """The same bench with plain weight sharing in place of the PruningNet."""
-    other = varied(bench, pruningnet={"hidden": 0})
-    other.run = Run(bench.run.path / "sharing")
+def apart(bench: Workbench, folder: str, **sections: dict[str, Any]) -> Workbench:
+    """The same bench with a PruningNet of its own."""
+    other = varied(bench, **sections)
+    other.run = Run(bench.run.path / folder)
     vars(other).pop("pruningnet", None)
+    other.train_pruningnet()
     return other
+
+
+def unsteered(bench: Workbench, budget: Budget) -> tuple[Workbench, Start]:
+    """The steering steps go to the PruningNet's own training."""
+    steps = bench.settings.pruningnet.steps + bench.settings.search.steering_steps
+    return searched(
+        apart(bench, "unsteered", pruningnet={"steps": steps}, search={"steering_steps": 0}), budget
+    )
 
 
 def finetune(job: Job, arms: dict[str, Arm], budget: Budget, path: Path) -> dict[str, Any]:
@@ -74,6 +83,7 @@ def finetune(job: Job, arms: dict[str, Arm], budget: Budget, path: Path) -> dict
                 **{key: scores[key] for key in ("ap50", "ap")},
                 **limits.costs(start.encoding),
                 **limits.latency_notes(start.encoding),
+                "hardware": hardware(job.device.type),
                 "steps": bench.settings.finetune.steps,
                 "encoding": asdict(start.encoding),
                 **{key: value for key, value in start.notes.items() if key != "fitness"},
@@ -99,6 +109,11 @@ def cut(bench: Workbench, encoding: Encoding, **notes: Any) -> tuple[Workbench, 
     return bench, Start(build(bench, Entrant(encoding, "base")), encoding, notes)
 
 
+def winners_shape(bench: Workbench, budget: Budget) -> tuple[Workbench, Start]:
+    """The search's winner without the PruningNet's weights, and so with no more training than `uniform`."""
+    return cut(bench, searched(bench, budget)[1].encoding)
+
+
 def hand_tuned(bench: Workbench, budget: Budget) -> tuple[Workbench, Start]:
     """Uniform widths, with the depth, input size and stem that win a race over a small grid."""
     limits, grid = bench.limits(budget), []
@@ -117,13 +132,16 @@ def compare(job: Job, budget: Budget, path: Path) -> None:
     arms: dict[str, Arm] = {f"{method}-0": partial(baseline, bench, method, budget) for method in BASELINES}
     arms |= {f"search-{seed}": partial(searched, varied(bench, seed), budget) for seed in SEEDS}
     arms["random-0"] = partial(searched, varied(bench, search={"strategy": "random"}), budget)
+    arms["unsteered-0"] = partial(unsteered, bench, budget)
+    arms["shape-0"] = partial(winners_shape, bench, budget)
     rows = finetune(job, arms, budget, path)
 
     rival = max(BASELINES, key=lambda method: rows[f"{method}-0"]["val_ap"])
     arms = {f"{rival}-{seed}": partial(baseline, varied(bench, seed), rival, budget) for seed in SEEDS}
     # Scoring a candidate is counted as one training step.
     search = settings.search
-    extra = settings.pruningnet.steps + search.candidates + (search.finalists + 2) * search.race_steps
+    extra = settings.pruningnet.steps + search.steering_steps + search.candidates
+    extra += (search.finalists + 2) * search.race_steps
     longer = varied(bench, finetune={"steps": settings.finetune.steps + extra})
     arms["long-uniform-0"] = partial(baseline, longer, "uniform", budget)
     if budget.wide:
@@ -136,7 +154,8 @@ def rank(job: Job, path: Path) -> None:
     bench, budget, rng = job.workbench, Budget(max_params=MAX_PARAMS), np.random.default_rng(1234)
     limits, ladder = bench.limits(budget), bench.searchable(budget)
     encodings = [limits.express(limits.genetics.random(rng), ladder) for _ in range(RANKED_CANDIDATES)]
-    fitness, shared = (Fitness(each.pruningnet, job.task)(encodings) for each in (bench, sharing(bench)))
+    sharing = apart(bench, "sharing", pruningnet={"hidden": 0})
+    fitness, shared = (Fitness(each.pruningnet, job.task)(encodings) for each in (bench, sharing))
     arms: dict[str, Arm] = {
         f"{index}-{seed}": partial(
             cut, varied(bench, seed), encoding, pruningnet=fitness[index], sharing=shared[index]
@@ -191,7 +210,6 @@ def main() -> None:
         elif step == "clock":
             record(path, "latency_error", latency_error(bench))
         elif step == "rank":
-            sharing(bench).train_pruningnet()
             rank(job, path)
         else:
             budgets = {"params": Budget(max_params=MAX_PARAMS), "ratio": Budget(ratio=0.8)}

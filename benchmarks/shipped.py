@@ -11,7 +11,8 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from peers import RESULTS, command_line, hardware, import_offline, record, score_test_subsets
+from peers import import_offline, score_test_subsets
+from records import RESULTS, command_line, hardware, record
 
 from sarprune.data.formats import load_dataset
 from sarprune.data.images import read_image

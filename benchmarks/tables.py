@@ -1,6 +1,5 @@
 """Rewrite each table in docs/ between `<!-- table: NAME -->` and `<!-- end -->`, from results/."""
 
-import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -10,6 +9,7 @@ from statistics import mean, stdev
 from typing import Any
 
 import numpy as np
+from records import RESULTS, markdown_table, read_rows
 
 from sarprune.search.budget import format_count
 
@@ -24,7 +24,9 @@ SUBSETS = {
 }
 ARMS = {
     "search": "Search",
+    "shape": "Its first winner's shape, cut from the base",
     "random": "Random search",
+    "unsteered": "Search without steering",
     "uniform": "`uniform`",
     "ns": "`ns`",
     "thinet": "`thinet`",
@@ -35,7 +37,7 @@ ARMS = {
 
 
 def results(name: str) -> dict[str, Any]:
-    return json.loads((HERE / "results" / f"{name}.json").read_text())
+    return read_rows(RESULTS / f"{name}.json")
 
 
 def size(row: dict[str, Any]) -> list[str]:
@@ -223,14 +225,8 @@ TABLES = (
 
 def rewrite(match: re.Match[str]) -> str:
     """A name that is not in `TABLES` is that of a file of arms."""
-    header, *body = next((table() for table in TABLES if table.__name__ == match[1]), arms(match[1]))
-    cells = (
-        [f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in row]
-        for row in (header, ["---"] * len(header), *body)
-    )
-    return "\n".join(
-        [f"<!-- table: {match[1]} -->", *(f"| {' | '.join(row)} |" for row in cells), "<!-- end -->"]
-    )
+    rows = next((table() for table in TABLES if table.__name__ == match[1]), arms(match[1]))
+    return f"<!-- table: {match[1]} -->\n{markdown_table(rows)}\n<!-- end -->"
 
 
 if __name__ == "__main__":

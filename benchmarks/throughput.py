@@ -10,7 +10,7 @@ import argparse
 import time
 from pathlib import Path
 
-from peers import RESULTS, command_line, hardware, record
+from records import RESULTS, command_line, hardware, record
 
 from sarprune import Budget, Options
 from sarprune.pipeline.job import Job

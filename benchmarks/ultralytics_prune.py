@@ -17,16 +17,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from peers import (
-    RESULTS,
-    command_line,
-    hardware,
-    import_offline,
-    read_rows,
-    record,
-    score_peer,
-    score_test_subsets,
-)
+from peers import import_offline, score_peer, score_test_subsets
+from records import RESULTS, command_line, hardware, read_rows, record
 
 from sarprune import Budget, Options, load_model, save_model
 from sarprune.adapters import open_model

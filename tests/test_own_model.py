@@ -19,7 +19,14 @@ BRIEF = sarprune.Settings.of(
     "demo",
     model="trained",
     pruningnet={"steps": 2},
-    search={"candidates": 2, "population": 2, "parents": 2, "finalists": 1, "race_steps": 1},
+    search={
+        "candidates": 2,
+        "population": 2,
+        "parents": 2,
+        "finalists": 1,
+        "race_steps": 1,
+        "steering_steps": 2,
+    },
     finetune={"steps": 4},
 )
 

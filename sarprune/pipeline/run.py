@@ -17,8 +17,11 @@ if TYPE_CHECKING:
 FORMAT = 1
 DEFAULT_RUN = Path("runs/default")
 SIMULATED = "simulated"
+STEERED = "steered.safetensors"
 WRITERS = {"train": " to `train` or `compress`"}
 """Which commands may replace a stage, where not every command that needs it may."""
+ADDED_SETTINGS = {"search.steering_steps"}
+"""A stage from a release without these settings stands, whatever their values."""
 OWNED = (
     "run.json",
     "stages",
@@ -41,6 +44,8 @@ def read_json(path: Path) -> dict[str, Any]:
 
 def differences(old: dict[str, Any], new: dict[str, Any], prefix: str = "") -> Iterator[str]:
     for key in dict.fromkeys([*old, *new]):
+        if key not in old and prefix + key in ADDED_SETTINGS:
+            continue
         before, after = old.get(key), new.get(key)
         if isinstance(before, dict) and isinstance(after, dict):
             yield from differences(before, after, f"{prefix}{key}.")
@@ -76,7 +81,8 @@ class Run:
 
     def finish(self, name: str, result: dict[str, Any]) -> None:
         write_json(self.stage(name) / "result.json", result)
-        (self.stage(name) / "checkpoint.pt").unlink(missing_ok=True)
+        for scaffold in ("checkpoint.pt", STEERED):
+            (self.stage(name) / scaffold).unlink(missing_ok=True)
 
     def claim(
         self, name: str, settings: dict[str, Any], overwrite: bool, outputs: tuple[str, ...] = ()
@@ -86,7 +92,8 @@ class Run:
         `outputs` are patterns for what else in the run came from that work.
         """
         folder, settings = self.stage(name), json.loads(json.dumps(settings, default=str))
-        changes = list(differences(read_json(folder / "settings.json") or settings, settings))
+        recorded = read_json(folder / "settings.json")
+        changes = list(differences(recorded or settings, settings))
         if changes and any(file.name != "settings.json" for file in folder.iterdir()):
             if not overwrite:
                 raise SarpruneError(
@@ -94,7 +101,8 @@ class Run:
                     f"folder, or pass --overwrite{WRITERS.get(name, '')}."
                 )
             self.set_aside([folder, *(path for pattern in outputs for path in self.path.glob(pattern))])
-        write_json(folder / "settings.json", settings)
+        if changes or not recorded:
+            write_json(folder / "settings.json", settings)
 
     def set_aside(self, paths: list[Path]) -> None:
         (self.path / "replaced").mkdir(exist_ok=True)

@@ -13,7 +13,7 @@ from sarprune.detectors.model_file import checksum, reading, write_tensors
 from sarprune.pipeline.finetuning import Pruned, finetune
 from sarprune.pipeline.run import Run, read_json
 from sarprune.pipeline.settings import Settings, as_dict
-from sarprune.pipeline.starts import by_baseline, by_race, by_search, run_evolution
+from sarprune.pipeline.starts import by_baseline, by_race, by_search, new_race, run_evolution
 from sarprune.prune.baselines import METHODS
 from sarprune.prune.cost import CostCounter
 from sarprune.prune.importance import rank_channels
@@ -28,6 +28,7 @@ from sarprune.search.curriculum import Curriculum, caps_for
 from sarprune.search.evolution import pareto_front
 from sarprune.search.latency import Latency
 from sarprune.search.limits import Limits
+from sarprune.search.race import Entrant
 from sarprune.training.device import place
 from sarprune.training.loop import Trainer, train
 from sarprune.training.ranks import once
@@ -168,7 +169,7 @@ class Workbench:
         self.searchable(budget)
         self.claim_search(stage, budget)
         if not self.run.result(stage):
-            candidates = run_evolution(self, stage, budget, pareto=True)
+            candidates = run_evolution(self, stage, self.pruningnet, limits, pareto=True)
             points = [
                 {
                     "point": index,
@@ -195,6 +196,5 @@ class Workbench:
             )
         stage, encoding = self.stage_name(f"point{point}", budget), points[point]["encoding"]
         self.claim_search(stage, budget, "finetune", encoding=encoding)
-        return finetune(
-            self, stage, "pareto", budget, lambda: by_race(self, stage, [Encoding.from_dict(encoding)])
-        )
+        entrant = Entrant(Encoding.from_dict(encoding), "pruningnet")
+        return finetune(self, stage, "pareto", budget, lambda: by_race(new_race(self, stage), [entrant]))

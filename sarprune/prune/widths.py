@@ -36,13 +36,16 @@ class Ladder:
         nearest = self.rungs[np.searchsorted(np.sqrt(self.rungs[1:] * self.rungs[:-1]), widths)]
         return tuple(np.where(widths >= self.caps, self.caps, nearest.clip(self.floors, self.caps)).tolist())
 
+    def present(self, shape: Encoding) -> np.ndarray:
+        """Which groups lie outside the dropped blocks."""
+        return np.array([group.block is None or shape.blocks[group.block] for group in self.space.groups])
+
     def scaled(self, shape: Encoding, log_shares: np.ndarray | float) -> Encoding:
         """`shape` with each group at that share of its base width.
 
         The groups of dropped blocks go to their floors, so that one network has one encoding.
         """
-        gone = [group.block is not None and not shape.blocks[group.block] for group in self.space.groups]
-        return replace(shape, widths=self.snap(np.where(gone, 0, self.space.widths * np.exp(log_shares))))
+        return replace(shape, widths=self.snap(self.present(shape) * self.space.widths * np.exp(log_shares)))
 
     def widest(self, shape: Encoding, log_shares: np.ndarray, fits: Fits) -> Encoding | None:
         """Scale all widths together, as far as the budget allows."""

@@ -114,7 +114,7 @@ def race(stage: Stage) -> Html:
                     "Uniform" if encoding == uniform else f"Entrant {number}",
                     tag("em", "won") if won else None,
                 ),
-                "Base" if weights == "base" else "PruningNet",
+                {"base": "Base", "pruningnet": "PruningNet", "steered": "Steered PruningNet"}[weights],
                 f"{sum(encoding['blocks'])} of {len(encoding['blocks'])}",
                 f"{encoding['imgsz']} px",
                 SCORE(entrant["score"]),

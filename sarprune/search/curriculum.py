@@ -10,7 +10,7 @@ from sarprune.search.genome import Genetics
 from sarprune.search.limits import Limits
 
 MIN_WIDTH = 0.04
-MIN_CAP = 16
+MIN_CAP = 48
 FOCUSED_SHARE = 0.85
 
 

@@ -31,6 +31,8 @@ class SearchSettings:
     strategy: Literal["evolution", "random"] = "evolution"
     resize: bool = True
     """Whether the input size may shrink, under any budget but a ratio alone."""
+    steering_steps: int = 0
+    """Training of the PruningNet under the budget, which finds the widths to evolve from."""
     finalists: int = 4
     """Candidates that race against the uniform network."""
     race_steps: int = 200
@@ -102,7 +104,7 @@ def evolve(
 
     def proposals(parents: list[Candidate], count: int) -> Iterator[np.ndarray]:
         if not scored:
-            yield from (genetics.uniform(choice) for choice in (1, 0))
+            yield from (genetics.central(choice) for choice in (1, 0))
         for _ in range(count * TRIES_PER_CHILD):
             yield child(parents) if parents else newcomer()
         # Once the parents' neighbourhood is used up, look elsewhere.

@@ -5,6 +5,7 @@ genome's variation lies along a few meaningful directions, and only a little in 
 """
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from sarprune.prune.space import ChannelSpace, Encoding
 
 GROUP_NOISE = 0.1
 MUTATION_RATE = 0.25
+NEARNESS = 0.5
+"""The spread of genomes around a centre, against their spread without one."""
 
 
 def width_directions(space: ChannelSpace) -> np.ndarray:
@@ -43,14 +46,24 @@ def width_directions(space: ChannelSpace) -> np.ndarray:
     )
 
 
+class Centre(NamedTuple):
+    """The network that steering arrived at."""
+
+    shares: np.ndarray
+    """Each group's log share of its base width."""
+    blocks: np.ndarray
+    """Whether each optional block is worth keeping."""
+
+
 class Genetics:
     """A genome is each group's log share of its base width, then genes from 0 to 1.
 
     Those choose each stage's depth, the input size and the stem. Unless `wide`, they have no effect.
+    Given a `centre`, random genomes stay near it.
     """
 
-    def __init__(self, space: ChannelSpace, wide: bool) -> None:
-        self.space, self.wide, self.groups = space, wide, len(space.groups)
+    def __init__(self, space: ChannelSpace, wide: bool, centre: Centre | None = None) -> None:
+        self.space, self.wide, self.groups, self.centre = space, wide, len(space.groups), centre
         self.directions = width_directions(space)
         parents = [block.name.rpartition(".")[0] for block in space.blocks]
         stages = list(dict.fromkeys(parents))
@@ -62,15 +75,19 @@ class Genetics:
         self.stems = sorted({early for _, early in space.views}, reverse=True)
         self.choices = len(stages) + 2
 
-    def uniform(self, choice: float = 1.0) -> np.ndarray:
-        """Equal shares, in the base's own shape. At a `choice` of 0, in the cheapest shape."""
-        return np.concatenate([np.zeros(self.groups), np.full(self.choices, choice)])
+    def central(self, choice: float = 1.0) -> np.ndarray:
+        """The centre, or else equal shares, in the base's own shape. At a `choice` of 0, in the cheapest."""
+        shares = np.zeros(self.groups) if self.centre is None else self.centre.shares
+        return np.concatenate([shares, np.full(self.choices, choice)])
 
     def random(self, rng: np.random.Generator) -> np.ndarray:
-        # Bases widen steeply towards their deep end. Small networks usually do better when flatter.
-        weights = rng.normal(size=len(self.directions)) * rng.uniform(0.3, 1)
-        weights[0] -= 0.9
-        shares = weights @ self.directions + rng.normal(0, GROUP_NOISE, self.groups)
+        shares = (rng.normal(size=len(self.directions)) * rng.uniform(0.3, 1)) @ self.directions
+        if self.centre:
+            shares = self.centre.shares + NEARNESS * shares
+        else:
+            # Bases widen steeply towards their deep end. Small networks usually do better when flatter.
+            shares -= 0.9 * self.directions[0]
+        shares += rng.normal(0, GROUP_NOISE, self.groups)
         choices = rng.random(self.choices)
         choices[:-2] **= rng.uniform(0.5, 2.5)
         return np.concatenate([shares, choices])
@@ -91,9 +108,10 @@ class Genetics:
         if not self.wide:
             return self.space.full
         *depths, size, stem = genome[self.groups :].clip(0, 0.999).tolist()
+        blocks = [place < int(depths[stage] * (depth + 1)) for stage, place, depth in self.places]
         return replace(
             self.space.full,
-            blocks=tuple(place < int(depths[stage] * (depth + 1)) for stage, place, depth in self.places),
+            blocks=tuple(np.logical_and(blocks, self.centre.blocks if self.centre else True).tolist()),
             imgsz=self.sizes[int(size * len(self.sizes))],
             early_stride=self.stems[int(stem * len(self.stems))],
         )

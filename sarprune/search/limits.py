@@ -1,9 +1,10 @@
 """A budget applied to one channel space."""
 
+import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from sarprune.prune.space import Encoding
 from sarprune.prune.widths import Fits, Ladder
 from sarprune.runtime.errors import SarpruneError
 from sarprune.search.budget import Budget, format_count
-from sarprune.search.genome import Genetics
+from sarprune.search.genome import Centre, Genetics
 from sarprune.search.latency import Latency
 
 CALIBRATION_NETWORKS = 6
@@ -34,7 +35,7 @@ class Limits:
             even := self.ladder.uniform(lambda e: counter.ratio(e) >= (ratio or 0))
         ):
             self.max_macs = min(self.max_macs, counter.macs(even))
-        self.smallest = self.ladder.scaled(self.genetics.shape(self.genetics.uniform(0)), -math.inf)
+        self.smallest = self.ladder.scaled(self.genetics.shape(self.genetics.central(0)), -math.inf)
         if latency and latency.measurable:
             rng = np.random.default_rng(0)
             near = [self.express(self.genetics.random(rng), self.ladder) for _ in range(CALIBRATION_NETWORKS)]
@@ -42,22 +43,31 @@ class Limits:
         if not self.fits(self.smallest):
             raise self.refusal(self.smallest)
 
+    def around(self, centre: Centre) -> Self:
+        """The same limits, with genomes that stay near `centre`."""
+        other = copy.copy(self)
+        other.genetics = Genetics(self.space, self.budget.wide, centre)
+        return other
+
     def identity(self) -> dict[str, Any]:
         """What a stage's result depends on. A board's profile counts by its content, not its path."""
         profiled = self.latency.table.costs_ms.tolist() if self.latency and self.budget.profile else None
         return {"budget": self.budget.limits, "profile": profiled}
 
-    def fits(self, encoding: Encoding, slowdown: float = 1.0) -> bool:
+    def usage(self, encoding: Encoding, slowdown: float = 1.0) -> Iterator[float]:
+        """The share of each limit that the encoding uses."""
         budget, counter = self.budget, self.counter
-        return (
-            (self.max_macs == math.inf or counter.macs(encoding) <= self.max_macs)
-            and (budget.max_params is None or counter.params(encoding) <= budget.max_params)
-            and (budget.ratio is None or counter.ratio(encoding) >= budget.ratio)
-            and (
-                self.latency is None
-                or self.latency.predict_ms(encoding) * slowdown <= (budget.max_latency or math.inf)
-            )
-        )
+        if self.max_macs < math.inf:
+            yield counter.macs(encoding) / self.max_macs
+        if budget.max_params:
+            yield counter.params(encoding) / budget.max_params
+        if budget.ratio:
+            yield (1 - counter.ratio(encoding)) / (1 - budget.ratio)
+        if self.latency and budget.max_latency:
+            yield self.latency.predict_ms(encoding) * slowdown / budget.max_latency
+
+    def fits(self, encoding: Encoding, slowdown: float = 1.0) -> bool:
+        return all(share <= 1 for share in self.usage(encoding, slowdown))
 
     def refusal(self, smallest: Encoding) -> SarpruneError:
         costs = self.costs(smallest)

@@ -23,8 +23,8 @@ CONTENDING_SHARE = 0.15
 
 class Entrant(NamedTuple):
     encoding: Encoding
-    weights: Literal["pruningnet", "base"]
-    """Generated, or an importance-sorted cut of the base."""
+    weights: Literal["pruningnet", "steered", "base"]
+    """Generated before or after steering, or an importance-sorted cut of the base."""
 
 
 def distance(a: Encoding, b: Encoding) -> float:

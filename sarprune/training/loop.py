@@ -41,8 +41,9 @@ class Trainer:
 
     With `checkpoint`, it resumes from that file. `penalty` is added to the loss. `before_step` may
     reconfigure the model for a step, and returns the input size and a key to whatever else changes the
-    computation. `validations` is how many scores go into `history`. Under `torchrun` each rank takes its
-    part of every batch, unless the trainer is `alone`.
+    computation. `after_backward` may read the gradients, which carry the loss's scaling. `validations` is
+    how many scores go into `history`. Under `torchrun` each rank takes its part of every batch, unless the
+    trainer is `alone`.
     """
 
     def __init__(
@@ -56,6 +57,7 @@ class Trainer:
         teacher: nn.Module | None = None,
         penalty: Callable[[], Tensor] | None = None,
         before_step: Callable[[int], tuple[int, Hashable]] | None = None,
+        after_backward: Callable[[], None] | None = None,
         checkpoint: Path | None = None,
         validations: int = 0,
         alone: bool = False,
@@ -64,7 +66,7 @@ class Trainer:
         self.model, self.task, self.recipe = place(model, device).train(), task, recipe
         self.imgsz, self.seed, self.checkpoint = imgsz or task.sizes[0], seed, checkpoint
         self.teacher = place(teacher, device).eval() if teacher is not None and recipe.distill else None
-        self.penalty, self.before_step = penalty, before_step
+        self.penalty, self.before_step, self.after_backward = penalty, before_step, after_backward
         self.validate_at = {recipe.steps * (index + 1) // validations for index in range(validations)}
         self.rank, self.ranks = (0, 1) if alone else (rank(), world_size())
         self.lr, self.loss_sum = torch.zeros((), device=device), torch.zeros((), device=device)
@@ -99,6 +101,8 @@ class Trainer:
         if self.penalty:
             loss = loss + self.penalty()
         self.scaler.scale(loss).backward()
+        if self.after_backward:
+            self.after_backward()
         for optimizer in self.optimizers:
             self.scaler.unscale_(optimizer)
             self.scaler.step(optimizer)

@@ -94,7 +94,14 @@ def test_compress_takes_a_checkpoint(name, original, checkpoint, tmp_path, monke
     simulate(tmp_path / "data", train=10, test=2, size=64)
     settings = {
         "pruningnet": {"steps": 1},
-        "search": {"candidates": 2, "population": 2, "parents": 2, "finalists": 1, "race_steps": 1},
+        "search": {
+            "candidates": 2,
+            "population": 2,
+            "parents": 2,
+            "finalists": 1,
+            "race_steps": 1,
+            "steering_steps": 2,
+        },
         "finetune": {"steps": 2},
     }
     path = checkpoint(original(name))

@@ -23,7 +23,7 @@ batch = 8
 detector = { width = 0.0625, depths = [0, 1, 1, 0, 0] }
 train = { steps = 40 }
 pruningnet = { steps = 4 }
-search = { candidates = 6, population = 2, parents = 2, finalists = 1, race_steps = 1 }
+search = { steering_steps = 3, candidates = 6, population = 2, parents = 2, finalists = 1, race_steps = 1 }
 finetune = { steps = 2 }
 """
 
@@ -74,6 +74,18 @@ def test_search_and_deploy_as_typed_and_a_second_budget_keeps_the_first(run, cli
         != first
         == (run.stage("search-ratio0.8") / "model.safetensors").read_bytes()
     )
+
+
+def test_a_search_from_before_steering_stands(run, cli, trained):
+    cli("search --ratio 0.8")
+    winner = run.winner().read_bytes()
+    for path in (run.path / "run.json", run.stage("search-ratio0.8") / "settings.json"):
+        recorded = json.loads(path.read_text())
+        del recorded.get("settings", recorded)["search"]["steering_steps"]
+        path.write_text(json.dumps(recorded))
+    for options in (f"--config {trained.config}", ""):
+        cli(f"search --ratio 0.8 {options}")
+        assert run.winner().read_bytes() == winner
 
 
 def test_test_images_never_reach_training_or_the_search(trained, scenes, tmp_path, monkeypatch, device):

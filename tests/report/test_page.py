@@ -27,7 +27,14 @@ SETTINGS = {
     "batch": 2,
     "detector": {"width": 0.0625, "depths": [0, 1, 0, 0, 0]},
     **{stage: {"steps": 2} for stage in ("train", "pruningnet", "finetune")},
-    "search": {"candidates": 4, "population": 2, "parents": 2, "finalists": 1, "race_steps": 1},
+    "search": {
+        "candidates": 4,
+        "population": 2,
+        "parents": 2,
+        "finalists": 1,
+        "race_steps": 1,
+        "steering_steps": 2,
+    },
 }
 
 

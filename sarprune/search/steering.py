@@ -1,0 +1,103 @@
+"""Steering: moving width, while the PruningNet trains, to the groups where the budget buys the most.
+
+At the best widths, narrowing any group by a tenth costs the same loss for each unit of budget that it frees.
+The loss is estimated by the group's Fisher information, as in Group Fisher pruning (Liu et al. 2021). One
+backward pass gives that for every group, where a score tells evolution one number about all of them.
+"""
+
+from collections.abc import Hashable
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from sarprune.prune.importance import gate_slopes, reader_weights
+from sarprune.prune.pruningnet import PruningNet
+from sarprune.prune.space import Encoding
+from sarprune.prune.widths import Ladder
+from sarprune.search.genome import Centre
+from sarprune.search.limits import Limits
+
+MOVES = 24
+STEERED_SHARE = 0.8
+"""Share of the steps that move the widths. In the rest, the weights settle."""
+STRIDE = 0.125
+MAX_IMBALANCE = 2.0
+FISHER_POWER = 0.6
+"""Below 1, since a narrowed group is relied on less, and would then be narrowed further."""
+PRIOR_SHARE = 0.06
+"""Fisher information dealt to all groups, most to the narrowest: some pay off only in a long training."""
+PRICE_RATE = 1.5
+MAX_EXCESS = 0.4
+"""A block goes once its groups, at their floors, are this much wider than they should be, in log width."""
+
+
+class Steering:
+    """The two hooks of a `Trainer` of `net`. They change `centre` in place."""
+
+    def __init__(self, net: PruningNet, limits: Limits, ladder: Ladder, steps: int, seed: int) -> None:
+        self.net, self.ladder, self.rng = net, ladder, np.random.default_rng(seed)
+        self.centre = Centre(np.zeros(len(ladder.caps)), np.ones(len(limits.space.blocks), bool))
+        self.excess = np.zeros(len(ladder.caps))
+        self.limits = limits.around(self.centre)
+        self.moves = set(np.linspace(0, STEERED_SHARE * steps, MOVES + 1).round().astype(int).tolist()) - {0}
+        self.prices = np.ones(len(self.usage(limits.smallest)))
+        """How much each limit counts. One with room to spare gets cheaper."""
+        self.fisher = torch.zeros(len(ladder.caps), device=net.code.device)
+        self.trained: list[Encoding] = []
+
+    def usage(self, encoding: Encoding) -> np.ndarray:
+        return np.array(list(self.limits.usage(encoding)))
+
+    def before_step(self, step: int) -> tuple[int, Hashable]:
+        if step in self.moves:
+            self.move()
+        limits = self.limits
+        encoding = limits.express(limits.genetics.random(self.rng), self.ladder) or limits.smallest
+        self.trained.append(encoding)
+        return self.net.select(encoding)
+
+    def after_backward(self) -> None:
+        weights = reader_weights(self.net.body, self.net.space)
+        slopes = gate_slopes(self.net.space, weights, [weight.grad for weight in weights])
+        fisher = torch.stack([slope.square().sum() for slope in slopes])
+        self.fisher += (fisher / fisher.sum()).nan_to_num(0, 0, 0)
+
+    def spending(self, encoding: Encoding) -> np.ndarray:
+        """Each group's width times the price of one more channel.
+
+        The slope is taken from half the width to twice it, because latency rises in steps.
+        """
+        widths, rungs = np.array(encoding.widths), self.ladder.rungs
+        lows, highs = (rungs[rungs.searchsorted(widths * x).clip(max=len(rungs) - 1)] for x in (0.5, 2))
+
+        def price(group: int, width: int) -> float:
+            changed = (*encoding.widths[:group], width, *encoding.widths[group + 1 :])
+            return float(self.usage(replace(encoding, widths=changed)) @ self.prices)
+
+        rises = [price(group, highs[group]) - price(group, lows[group]) for group in range(len(widths))]
+        return widths * np.array(rises) / np.maximum(highs - lows, 1)
+
+    def move(self) -> None:
+        """Widen the groups that gave most for their cost in the steps since the last move."""
+        ladder, space = self.ladder, self.limits.space
+        present = np.array([ladder.present(encoding) for encoding in self.trained])
+        seen, steps = present.any(0), np.maximum(present.sum(0), 1)
+        log_widths = np.log([encoding.widths for encoding in self.trained])
+        widths = ladder.snap(np.exp((log_widths * present).sum(0) / steps))
+        spending = self.spending(replace(self.trained[-1], widths=widths, blocks=space.full.blocks))
+        narrowness = seen / np.array(widths)
+        fisher = self.fisher.cpu().numpy() / steps + PRIOR_SHARE * narrowness / narrowness.sum() + 1e-9
+        worth = FISHER_POWER * np.log(fisher) - np.log(spending.clip(1e-9))
+        wanted = STRIDE * seen * (worth - np.median(worth[seen])).clip(-MAX_IMBALANCE, MAX_IMBALANCE)
+        stuck = np.where(wanted > 0, ladder.caps, ladder.floors) == widths
+        self.centre.shares[:] += wanted * ~stuck
+        self.excess = (self.excess - wanted * (stuck | (wanted > 0))).clip(0)
+        for block in {group.block for group in space.groups} - {None}:
+            inside = [group.block == block for group in space.groups]
+            self.centre.blocks[block] &= self.excess[inside].min() < MAX_EXCESS
+
+        usage = np.mean([self.usage(encoding) for encoding in self.trained], 0)
+        self.prices *= np.exp(PRICE_RATE * (usage - usage.max()))
+        self.fisher.zero_()
+        self.trained.clear()

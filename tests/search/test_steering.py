@@ -1,0 +1,84 @@
+"""Steering on a network with two like branches, of which the loss all but ignores one."""
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from sarprune import Budget, ModuleTask, Settings, Workbench
+from sarprune.detectors.blocks import ConvUnit, Residual
+from sarprune.pipeline.run import STEERED
+from sarprune.pipeline.starts import CANDIDATES, steer
+from sarprune.search.steering import Steering
+
+
+class Twins(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.needed, self.idle = (
+            nn.Sequential(ConvUnit(3, 48, 3), Residual(48, 48), nn.Conv2d(48, 4, 1)) for _ in range(2)
+        )
+
+    def forward(self, x):
+        return self.needed(x) + 1e-3 * self.idle(x)
+
+
+@pytest.fixture
+def bench(device):
+    torch.manual_seed(0)
+    truth = nn.Sequential(nn.Conv2d(3, 32, 3, padding=1), nn.ReLU(), nn.Conv2d(32, 4, 3, padding=1))
+    batches = [(x, truth(x).detach()) for x in torch.randn(8, 8, 3, 8, 8)]
+    task = ModuleTask(
+        example=batches[0][0], batches=batches, loss=F.mse_loss, score=lambda _: 0, device=device
+    )
+    changes = {"pruningnet": {"steps": 2, "max_width": 1.0}, "search": {"steering_steps": 120}}
+    bench = Workbench(Twins().eval(), task, Settings.of("demo", **changes))
+    bench.run.stage("search").mkdir(parents=True)
+    return bench
+
+
+def steered(bench, budget):
+    _, limits = steer(bench, "search", budget)
+    encoding = limits.express(limits.genetics.central(), bench.searchable(budget))
+    return encoding, {
+        group.name: width for group, width in zip(bench.space.groups, encoding.widths, strict=True)
+    }
+
+
+def test_width_goes_to_the_branch_that_the_loss_needs_and_an_idle_block_is_dropped(bench):
+    encoding, widths = steered(bench, Budget(max_params=3000))
+    assert widths["needed.0.conv"] >= 4 * widths["idle.0.conv"]
+    assert encoding.blocks == (True, False)
+    assert bench.counter.params(encoding) <= 3000
+
+
+def test_a_ratio_alone_keeps_every_block(bench):
+    encoding, widths = steered(bench, Budget(ratio=0.7))
+    assert widths["needed.0.conv"] > widths["idle.0.conv"]
+    assert encoding.blocks == (True, True)
+
+
+def test_a_limit_with_room_to_spare_stops_counting(bench):
+    budget = Budget(max_macs=2e5, max_params=1e6)
+    ladder = bench.searchable(budget)
+    steering = Steering(bench.pruningnet, bench.limits(budget), ladder, steps=30, seed=0)
+    for step in range(30):
+        steering.before_step(step)
+    macs, params = steering.prices
+    assert params < macs / 100
+
+
+def test_it_resumes_from_its_file_and_scores_from_other_weights_are_dropped(bench, monkeypatch):
+    budget, folder = Budget(max_params=3000), bench.run.stage("search")
+    (folder / CANDIDATES).write_text("stale")
+    net, limits = steer(bench, "search", budget)
+    assert not (folder / CANDIDATES).exists()
+    assert not torch.equal(net.first_bias, bench.pruningnet.first_bias)
+
+    monkeypatch.setattr(bench.task, "draw", None)
+    again, same = steer(bench, "search", budget)
+    assert all(map(torch.equal, net.parameters(), again.parameters()))
+    assert all(map(np.array_equal, limits.genetics.centre, same.genetics.centre))
+    bench.run.finish("search", {})
+    assert not (folder / STEERED).exists()
