@@ -39,6 +39,7 @@ class Steering:
         self.net, self.ladder, self.rng = net, ladder, np.random.default_rng(seed)
         self.centre = Centre(np.zeros(len(ladder.caps)), np.ones(len(limits.space.blocks), bool))
         self.excess = np.zeros(len(ladder.caps))
+        """How far below its floor each group would have moved."""
         self.limits = limits.around(self.centre)
         self.moves = set(np.linspace(0, STEERED_SHARE * steps, MOVES + 1).round().astype(int).tolist()) - {0}
         self.prices = np.ones(len(self.usage(limits.smallest)))
@@ -50,7 +51,7 @@ class Steering:
         return np.array(list(self.limits.usage(encoding)))
 
     def before_step(self, step: int) -> tuple[int, Hashable]:
-        if step in self.moves:
+        if step in self.moves and any(self.ladder.present(encoding).any() for encoding in self.trained):
             self.move()
         limits = self.limits
         encoding = limits.express(limits.genetics.random(self.rng), self.ladder) or limits.smallest
