@@ -81,6 +81,19 @@ def throughput() -> Rows:
         yield [row["hardware"].split(",")[0], f"{ours:.0f}", f"{theirs:.0f}", f"{ours / theirs:.1f}"]
 
 
+def equal_time() -> Rows:
+    yield ["AP50 / AP", "Time", "Parameters", "MACs", *SUBSETS.values()]
+    names = {
+        "sarprune": "`sarprune compress`",
+        "yolo11n": "YOLO11n",
+        "yolo26n": "YOLO26n",
+        "yolov5su": "YOLOv5su",
+    }
+    for key, name in names.items():
+        row = results("peers")[f"{key}-320-420s-cpu"]
+        yield [name, f"{row['train_seconds']:.0f} s", *size(row), *(pair(row[subset]) for subset in SUBSETS)]
+
+
 def scale() -> Rows:
     yield ["Command", "1,160 images", "11,600 images"]
     for name, row in results("scale")["cpu"]["rows"].items():
@@ -212,6 +225,7 @@ TABLES = (
     defaults,
     pipeline,
     throughput,
+    equal_time,
     scale,
     shipped_accuracy,
     shipped_latency,

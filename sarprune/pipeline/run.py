@@ -20,7 +20,7 @@ SIMULATED = "simulated"
 STEERED = "steered.safetensors"
 WRITERS = {"train": " to `train` or `compress`"}
 """Which commands may replace a stage, where not every command that needs it may."""
-ADDED_SETTINGS = {"search.steering_steps"}
+ADDED_SETTINGS = {"search.steering_steps", "augment.mosaics_until"}
 """A stage from a release without these settings stands, whatever their values."""
 OWNED = (
     "run.json",

@@ -33,6 +33,11 @@ class Augmentation:
     Labels often sit a fraction of a pixel to one side of their ships. Flips hide that convention, so the
     model learns it in the last steps.
     """
+    mosaics_until: float = 1.0
+    """Share of a training that has four windows in each input. After it there is one.
+
+    Windows cut ships, which teaches that a fragment at an image's edge is a ship.
+    """
 
 
 def plan_mosaics(
@@ -42,6 +47,8 @@ def plan_mosaics(
     count, side = 4 * batch, store.shape[-1]
     indices = rng.choice(len(store), count, replace=len(store) < count)
     meeting = rng.uniform(0.2, 0.8, (batch, 2)).repeat(4, 0)
+    if progress > settings.mosaics_until:
+        meeting[:] = 1
     quadrant = np.tile(QUADRANTS, (batch, 1))
     low, high = np.where(quadrant, meeting, 0), np.where(quadrant, 1, meeting)
     zoom = settings.zoom ** rng.triangular(-1, 0, 1, (count, 1)) * 1.15 ** rng.uniform(-1, 1, (count, 2))

@@ -27,12 +27,15 @@ def test_a_streamed_dataset_gives_the_batches_of_a_held_one(new_detector, task_f
     torch.testing.assert_close(streamed.draw(3), held.draw(3))
 
 
-def test_mosaic_boxes_follow_their_ships(scenes, new_detector):
+@pytest.mark.parametrize("progress, whole", [(0.0, False), (0.6, True)])
+def test_mosaic_boxes_follow_their_ships(scenes, new_detector, progress, whole):
     images = ImageStore(scenes.split("train"), new_detector().card, 64, CPU)
     images.pixels.zero_()
     images.pixels[..., 20:32, 10:40] = 255
     images.targets = [np.array([[0, 10, 20, 40, 32]], np.float32)] * len(images)
-    indices, windows, targets = plan_mosaics(images, 32, Augmentation(gain=1), np.random.default_rng(0), 0.0)
+    settings = Augmentation(gain=1, mosaics_until=0.5)
+    indices, windows, targets = plan_mosaics(images, 32, settings, np.random.default_rng(0), progress)
+    assert (max(map(len, targets)) == 1) == whole
     mosaics = paint(images.take(indices), torch.from_numpy(windows), 256)[:, 0] > 0.5
     labelled = torch.zeros_like(mosaics)
     for mask, boxes in zip(labelled, targets, strict=True):
