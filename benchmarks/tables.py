@@ -187,6 +187,8 @@ def arms(name: str) -> Rows:
         "Test AP",
         "Uniform won",
     ]
+    if "search" not in seeds:
+        yield [ARMS["search"], "not run"]
     for arm in filter(seeds.__contains__, ARMS):
         each = seeds[arm]
         costs = size({key: mean(row[key] for row in each) for key in ("params", "macs")})
