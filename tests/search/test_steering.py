@@ -1,4 +1,4 @@
-"""Steering on a network with two like branches, of which the loss all but ignores one."""
+"""Steering on a network with two like branches, of which the loss all but ignores the costlier."""
 
 import numpy as np
 import pytest
@@ -17,17 +17,17 @@ class Twins(nn.Module):
     def __init__(self):
         super().__init__()
         self.needed, self.idle = (
-            nn.Sequential(ConvUnit(3, 48, 3), Residual(48, 48), nn.Conv2d(48, 4, 1)) for _ in range(2)
+            nn.Sequential(ConvUnit(3, 48), Residual(48, 48), nn.Conv2d(48, 4, 1)) for _ in range(2)
         )
 
     def forward(self, x):
-        return self.needed(x) + 1e-3 * self.idle(x)
+        return self.needed(x) + 1e-3 * F.avg_pool2d(self.idle(F.interpolate(x, scale_factor=4)), 4)
 
 
 @pytest.fixture
 def bench(device):
     torch.manual_seed(0)
-    truth = nn.Sequential(nn.Conv2d(3, 32, 3, padding=1), nn.ReLU(), nn.Conv2d(32, 4, 3, padding=1))
+    truth = nn.Conv2d(3, 4, 3, padding=1)  # Only the residual block sees neighbouring pixels.
     batches = [(x, truth(x).detach()) for x in torch.randn(8, 8, 3, 8, 8)]
     task = ModuleTask(
         example=batches[0][0], batches=batches, loss=F.mse_loss, score=lambda _: 0, device=device
@@ -46,11 +46,14 @@ def steered(bench, budget):
     }
 
 
-def test_width_goes_to_the_branch_that_the_loss_needs_and_an_idle_block_is_dropped(bench):
-    encoding, widths = steered(bench, Budget(max_params=3000))
+@pytest.mark.parametrize("slices", [None, False])
+def test_width_goes_where_the_loss_needs_it_and_a_costly_idle_block_is_dropped(bench, slices):
+    bench.train_pruningnet()
+    bench.pruningnet.slices = slices
+    encoding, widths = steered(bench, Budget(max_macs=4e5))
     assert widths["needed.0.conv"] >= 4 * widths["idle.0.conv"]
     assert encoding.blocks == (True, False)
-    assert bench.counter.params(encoding) <= 3000
+    assert bench.counter.macs(encoding) <= 4e5
 
 
 def test_a_ratio_alone_keeps_every_block(bench):
