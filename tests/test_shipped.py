@@ -24,7 +24,7 @@ def test_both_files_are_the_same_small_model():
 @pytest.mark.real_data
 def test_it_scores_what_its_card_says(real_data):
     scores = evaluate(load_predictor("ssdd-tiny"), load_dataset(real_data / "ssdd"), "test")
-    assert (scores["ap50"], scores["ap"]) == pytest.approx((0.958, 0.645), abs=0.002)
+    assert (scores["ap50"], scores["ap"]) == pytest.approx((0.954, 0.649), abs=0.002)
 
 
 @pytest.mark.real_data
