@@ -49,8 +49,10 @@ class Ladder:
 
     def widest(self, shape: Encoding, log_shares: np.ndarray, fits: Fits) -> Encoding | None:
         """Scale all widths together, as far as the budget allows."""
+        centred = log_shares - log_shares.mean()
+        # The series starts at the floors, however unequal the shares.
         return largest(
-            lambda x: self.scaled(shape, log_shares - log_shares.mean() + SCALE_RANGE * (1.5 * x - 1)), fits
+            lambda x: self.scaled(shape, centred + (SCALE_RANGE * (1.5 * x - 1) if x else -np.inf)), fits
         )
 
     def uniform(self, fits: Fits, shape: Encoding | None = None) -> Encoding | None:

@@ -14,6 +14,7 @@ from sarprune.search import latency
 from sarprune.search.budget import parse_count
 from sarprune.search.evolution import SearchSettings, evolve, pareto_front
 from sarprune.search.fitness import Fitness
+from sarprune.search.genome import Centre
 from sarprune.search.limits import Limits
 from sarprune.search.race import choose_finalists
 
@@ -104,6 +105,14 @@ def test_an_impossible_budget_names_one_that_can_be_met(counter, name, value):
     assert limits.fits(limits.smallest)
     with pytest.raises(SarpruneError):
         Limits(Budget(**{name: offered + 0.002 if name == "ratio" else offered * 0.99}), counter)
+
+
+def test_the_tightest_budget_is_met_however_far_steering_has_gone(counter):
+    smallest = Limits(Budget(max_params=1e5), counter).smallest
+    limits = Limits(Budget(max_params=counter.params(smallest)), counter)
+    shares = 6.0 * (np.arange(len(smallest.widths)) % 5 == 0)
+    limits = limits.around(Centre(shares, np.ones(len(smallest.blocks), bool)))
+    assert limits.express(limits.genetics.central(0), limits.ladder) == smallest
 
 
 def test_finalists_are_refitted_until_the_clock_agrees(counter, new_detector, tmp_path, monkeypatch):
