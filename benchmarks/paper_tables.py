@@ -138,7 +138,8 @@ TABLES = {
             ("`--ratio 0.8`", "6.7 / 26.8 / 92.81 / 89.2%", "mcp-80"),
             ("`--max-params 6.7M`", None, "mcp-6.7M"),
         ],
-        note=f"{OWN_DATA} The last row has the size of the paper's 80% model as its budget.",
+        note=f"{OWN_DATA} The last row has the size of the paper's 80% model as its budget, which "
+        "only the `full` base exceeds.",
     ),
     "mcp-3": Table(
         title="MCP, Table 3: SSDD",
@@ -303,7 +304,8 @@ def run_rows(keys: list[str], options: argparse.Namespace) -> None:
     for key in keys:
         if key in COUNTED:
             record(results, key, count_parts(COUNTED[key], dataset, options))
-        if key not in MODELS:
+        # The smaller presets' bases are already under the paper's parameter budget.
+        if key not in MODELS or (MODELS[key].budget.max_params and options.preset != "full"):
             continue
         model, recorded = MODELS[key], read_rows(results).get(key, {})
         run = Run(options.runs / model.folder)
