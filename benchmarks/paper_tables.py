@@ -408,9 +408,9 @@ INTRODUCTION = """# The papers' tables, redone
 - P and R are precision and recall at confidence 0.25. One MAC is two of the papers' FLOPs.
 - The published figures come from other data or a random split, so compare the order of the rows, not
   their values. LMSD-YOLO's AP goes with AP50.
-- Tables with `--preset quick` or `demo` were run on a CPU, with smaller detectors and inputs. `demo` trains for 500
-  steps at 128 px, where many ships are a few pixels long: its rows say little about the full models. Seeds
-  differ by about 1 AP. The `full` preset's searches are from before steering.
+- Tables with `--preset quick` or `demo` were run on a CPU, with smaller detectors and inputs. `demo` trains
+  for 500 steps at 128 px, where many ships are a few pixels long: its rows say little about the full models.
+- Seeds differ by about 1 AP. The `full` preset's searches had no steering.
 
 Each command resumes, and rows with the same weights are trained once. `--max-steps N` stops after N
 pipeline stages, and `--collect` records what is finished under `--runs DIR` without training."""
