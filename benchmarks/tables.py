@@ -59,7 +59,7 @@ def pipeline() -> Rows:
     for name, run in sorted(results("pipeline").items()):
         result = run["result"]
         models = {key: result[key] for key in ("base", "pruned") if key in result} or {"base": result}
-        if " search " in run["command"]:
+        if {"search", "prune"} & set(run["command"].split()):
             del models["base"]
         for kind, row in models.items():
             seconds = f"{run['seconds']:.0f} s" if kind == list(models)[-1] else ""
