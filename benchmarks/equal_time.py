@@ -43,9 +43,8 @@ def main() -> None:
         # A resumed run would not show its whole time.
         with tempfile.TemporaryDirectory() as run:
             started, budget = time.perf_counter(), Budget(max_macs=options.max_macs)
-            pruned = stages.compress(budget, Options(run=run, data=options.data, config=options.config))[
-                "pruned"
-            ]
+            job = Options(run=run, data=options.data, config=options.config)
+            pruned = stages.compress(budget, job)["pruned"]
             row = {"model": "sarprune", "train_seconds": time.perf_counter() - started}
             dataset = with_validation(load_dataset(options.data))
             found = detect_samples(load_predictor(pruned["model"]), dataset.split("test"))

@@ -8,11 +8,11 @@ Nota-NetsPresso/netspresso-trainer.
 """
 
 import math
-from pathlib import Path
 
 import numpy as np
 import timm
 import torch
+from records import RESULTS
 
 from sarprune.deploy.latency import ESTIMATES
 from sarprune.deploy.layer_costs import TERMS, fit_costs, work
@@ -164,7 +164,7 @@ def main():
     source = "estimate: the Xavier's, scaled by the AGX Orin's peak rates, and checked against no timing"
     estimates["orin"] = entry(costs["xavier"] * [1, compute, memory, memory], source, None)
     write_json(ESTIMATES, estimates)
-    write_json(Path(__file__).with_name("results") / "jetson_estimate.json", report)
+    write_json(RESULTS / "jetson_estimate.json", report)
 
 
 if __name__ == "__main__":

@@ -295,11 +295,8 @@ def count_parts(model: Model, dataset: Dataset, options: argparse.Namespace) -> 
 
 
 def run_rows(keys: list[str], options: argparse.Namespace) -> None:
-    dataset, results, steps = (
-        with_validation(load_dataset(options.data)),
-        results_file(options.out, options.preset),
-        0,
-    )
+    dataset, steps = with_validation(load_dataset(options.data)), 0
+    results = results_file(options.out, options.preset)
     dataset.split("test")
     for key in keys:
         if key in COUNTED:
@@ -358,7 +355,10 @@ def table_section(name: str, table: Table, results: dict[str, dict[str, Any]]) -
             row = recorded.get(key or "")
             cells = measured_cells(row) if row else ["not run" if key else "-"]
             label += " (simulated scenes)" * bool(row and row["simulated"])
-            rows += [[label, *[published or "-"] * full, *cells]] * bool(full or key)
+            if full:
+                rows.append([label, published or "-", *cells])
+            elif key:
+                rows.append([label, *cells])
         command = f"python benchmarks/paper_tables.py {name} --data SSDD" + f" --preset {preset}" * (not full)
         parts += [f"`{command}`", markdown_table(rows)]
     return "\n\n".join([*parts, table.note])

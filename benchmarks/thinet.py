@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 import torch
+from records import RESULTS
 
 from sarprune.data.simulate import simulate
 from sarprune.data.splits import with_validation
@@ -61,7 +62,7 @@ def measure(device: torch.device, folder: Path) -> dict[str, object]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--out", type=Path, default=Path(__file__).parent / "results")
+    parser.add_argument("--out", type=Path, default=RESULTS)
     options = parser.parse_args()
     device = pick_device(options.device)
     with tempfile.TemporaryDirectory() as folder:
