@@ -42,6 +42,8 @@ def focal_loss(logits: Tensor, targets: Tensor, gamma: float) -> Tensor:
     For targets of 0 and 1 this is the focal loss of Lin et al. 2017 with equal class weights. The form
     (Li et al. 2020) also covers the IoU targets that objectness has here.
     """
+    # Kernels are several times slower on one field of many.
+    logits = logits.contiguous()
     entropy = F.binary_cross_entropy_with_logits(logits, targets, reduction="none")
     return entropy * (targets - logits.sigmoid()).abs().pow(gamma) if gamma else entropy
 

@@ -1,4 +1,4 @@
-"""Mosaic augmentation: the host plans it, and the device paints it with one `grid_sample`.
+"""Mosaic augmentation: the host plans it, and the device paints it.
 
 A mosaic is four windows around a random point. Each looks into another image, with its own zoom, flips
 and brightness. Coordinates here run from 0 to 1, so one plan serves every input size.
@@ -6,6 +6,7 @@ and brightness. Coordinates here run from 0 to 1, so one plan serves every input
 
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -96,6 +97,43 @@ def plan_mosaics(
 
 def paint(images: Tensor, windows: Tensor, imgsz: int, padding: int = 0) -> Tensor:
     """(batch * 4, channels, side, side) uint8 to (batch, channels, imgsz, imgsz) from 0 to 1."""
+    return (paint_by_warping if images.is_cpu else paint_by_sampling)(images, windows, imgsz, padding)
+
+
+def paint_by_warping(images: Tensor, windows: Tensor, imgsz: int, padding: int) -> Tensor:
+    """Window by window, in 8 bits. On a CPU, sampling would take a third of a small network's step."""
+    side, sources = images.shape[-1], iter(images.numpy())
+    mosaics = np.empty((len(windows), images.shape[1], imgsz, imgsz), np.uint8)
+    for mosaic, plans in zip(mosaics, windows.tolist(), strict=True):
+        for (right, below), plan in zip(QUADRANTS.tolist(), plans, strict=True):
+            source, (slope, offset, meeting), (gain, swapped) = (
+                next(sources),
+                np.reshape(plan[:6], (3, 2)),
+                plan[6:],
+            )
+            column, row = np.ceil(meeting * imgsz - 0.5).astype(int).tolist()
+            left, top = column * right, row * below
+            window = (mosaic.swapaxes(1, 2) if swapped else mosaic)[
+                :, top : imgsz if below else row, left : imgsz if right else column
+            ]
+            if not window.size:
+                continue
+            first = (slope * (np.array([left, top]) + 0.5) / imgsz + offset) * side - 0.5
+            to_source = np.column_stack([np.diag(slope * side / imgsz), first])
+            for plane, picture in zip(window, source, strict=True):
+                warped = cv2.warpAffine(
+                    picture,
+                    to_source,
+                    plane.shape[::-1],
+                    flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
+                    borderValue=(padding,),
+                )
+                plane[:] = cv2.convertScaleAbs(warped, alpha=gain)
+    return torch.from_numpy(mosaics).float().div_(255)
+
+
+def paint_by_sampling(images: Tensor, windows: Tensor, imgsz: int, padding: int) -> Tensor:
+    """All windows with one `grid_sample`, which a CUDA graph can hold."""
     batch, channels, side = len(windows), images.shape[1], images.shape[-1]
     column = (
         images.view(batch, 4, channels, side, side).transpose(1, 2).reshape(batch, channels, 4 * side, side)

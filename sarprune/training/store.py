@@ -93,7 +93,7 @@ class ImageStore:
     def take(self, indices: np.ndarray) -> Tensor:
         """(n, channels, rows, columns) uint8 on the device."""
         if not self.file:
-            return self.pixels[to_device(indices, self.device)]
+            return self.pixels.index_select(0, to_device(indices, self.device))
         images = np.empty((len(indices), *self.shape), np.uint8)
         for image, index in zip(images, indices, strict=True):
             self.file.seek(int(index) * self.image_bytes)
