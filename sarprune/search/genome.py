@@ -43,17 +43,15 @@ class GenomeSpace:
     `structure`, they have no effect.
     """
 
-    def __init__(
-        self, space: ChannelSpace, structure: bool, resize: bool = True, centre: Centre | None = None
-    ) -> None:
-        self.space, self.structure, self.resize, self.centre = space, structure, resize, centre
+    def __init__(self, space: ChannelSpace, structure: bool, centre: Centre | None = None) -> None:
+        self.space, self.structure, self.centre = space, structure, centre
         self.groups, self.directions = len(space.groups), width_directions(space)
         self.kinds = np.unique([block.kind for block in space.blocks], return_inverse=True)[1]
-        self.sizes = sorted({imgsz for imgsz, _ in space.views}) if resize else [space.full.imgsz]
+        self.sizes = sorted({imgsz for imgsz, _ in space.views})
         self.stems = sorted({early for _, early in space.views}, reverse=True)
 
     def around(self, centre: Centre) -> "GenomeSpace":
-        return GenomeSpace(self.space, self.structure, self.resize, centre)
+        return GenomeSpace(self.space, self.structure, centre)
 
     def centre_at(self, genome: np.ndarray) -> Centre:
         return Centre(self.shares(genome).copy(), np.array(self.shape(genome).blocks, bool), genome[-2:])

@@ -45,7 +45,7 @@ class Limits:
         self.budget, self.counter, self.latency, self.space = budget, counter, latency, counter.space
         cuts_parts = structure == "parts" and any(block.kind != "residual" for block in self.space.blocks)
         changes_shape = cuts_parts if budget.ratio_alone else structure in ("parts", "blocks")
-        self.genomes = GenomeSpace(self.space, changes_shape, resize=not budget.ratio_alone)
+        self.genomes = GenomeSpace(self.space, changes_shape)
         self.cuts_parts = cuts_parts
         target = get_target(budget.target)
         self.alignment = target.alignment if budget.for_speed else None
