@@ -47,6 +47,7 @@ class GenomeSpace:
         self.space, self.structure, self.centre = space, structure, centre
         self.groups, self.directions = len(space.groups), width_directions(space)
         self.kinds = np.unique([block.kind for block in space.blocks], return_inverse=True)[1]
+        self.outputs = [index for index, block in enumerate(space.blocks) if block.removal == "output"]
         self.sizes = sorted({imgsz for imgsz, _ in space.views})
         self.stems = sorted({early for _, early in space.views}, reverse=True)
 
@@ -72,11 +73,18 @@ class GenomeSpace:
             genome = self.central()
             self.shares(genome)[:] += NEARNESS * shares + noise
             return genome
-        # Parts of one kind tend to go together. A part also goes with any that it needs, so most are lean.
-        chances = rng.random(len(self.kinds))[self.kinds]
-        stays = rng.random(len(self.kinds)) < chances
         # Bases widen steeply towards their deep end. Small networks usually do better when flatter.
-        return np.concatenate([shares + self.directions[0] + noise, stays, rng.random(2)])
+        return np.concatenate([shares + self.directions[0] + noise, self.random_parts(rng), rng.random(2)])
+
+    def random_parts(self, rng: np.random.Generator) -> np.ndarray:
+        """Parts of one kind tend to go together. Each count of outputs is as likely as any other."""
+        stays = rng.random(len(self.kinds)) < rng.random(len(self.kinds))[self.kinds]
+        stays[self.outputs] = False
+        wanted = self.outputs[: rng.integers(len(self.outputs) + 1)]
+        while wanted:
+            stays[wanted] = True
+            wanted = [need for index in wanted for need in self.space.blocks[index].needs]
+        return stays
 
     def mutate(self, genome: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Moves some widths, and switches about one part."""
