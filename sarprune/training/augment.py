@@ -21,6 +21,8 @@ QUADRANTS = np.array([[0, 0], [1, 0], [0, 1], [1, 1]])
 
 @dataclass(frozen=True, kw_only=True)
 class Augmentation:
+    window: PositiveAmount = 3.3
+    """A training input is as wide as this many long ships, unless the model's own input is smaller."""
     zoom: PositiveAmount = 1.6
     """Largest magnification, and largest reduction."""
     gain: PositiveAmount = 1.4

@@ -29,8 +29,6 @@ from sarprune.training.tiles import tiles_of, validation_tiles
 SIZE_FACTORS = (1.0, 0.85, 0.7)
 MAX_VALIDATION_TILES = 1000
 SLOT_STEP = 64
-WINDOW_SHIPS = 3.3
-"""A training input is as wide as this many long ships, unless the model's own input is smaller."""
 MIN_WINDOW = 192
 ANCHORAGE_TILES = 200
 REVIEWED_TILES = 400
@@ -69,7 +67,8 @@ class DetectionTask(Task):
         boxes = np.concatenate(self.store.targets[: self.tiles])[:, 1:]
         long_ship = np.percentile((boxes[:, 2:] - boxes[:, :2]).max(1), 95)
         equal_area = np.prod(self.card.input_shape) ** 0.5
-        self.window = to_stride(min(equal_area, max(MIN_WINDOW, WINDOW_SHIPS * long_ship)), self.card)
+        wanted = max(MIN_WINDOW, self.augmentation.window * long_ship)
+        self.window = to_stride(min(equal_area, wanted), self.card)
         """The side of a training input, in pixels at the model's own `imgsz`."""
         self.val = validation_tiles(val, tile_shape(vars(self.card)), MAX_VALIDATION_TILES)
         self.held_val: dict[int, tuple[Tensor, Tensor, Tensor]] = {}
