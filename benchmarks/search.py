@@ -37,8 +37,8 @@ from sarprune.training.loop import Trainer, train
 from sarprune.training.recipe import Recipe
 from sarprune.work_folder import WorkFolder
 
-SEARCHES = {"search": "evolution", "random": "random"}
-PROBE_STEPS = 40
+SEARCHES = {"search": {}, "random": {"strategy": "random"}, "steered": {"steering_steps": 300}}
+PROBE_STEPS = 80
 
 
 def varied(workbench: Workbench, **sections: dict[str, Any]) -> Workbench:
@@ -50,7 +50,7 @@ def varied(workbench: Workbench, **sections: dict[str, Any]) -> Workbench:
 
 def searched(workbench: Workbench, arm: str, budget: Budget) -> tuple[Pruned, float]:
     """With the seconds that it took. All seeds share the run's PruningNet."""
-    other = varied(workbench, search={"strategy": SEARCHES[arm]})
+    other = varied(workbench, search=SEARCHES[arm])
     stage, search = other.begin_search("search", budget, other.key("search", "finetune"), method=arm)
     pruned = other.finetuned(stage, arm, budget, search.best_network)
     return pruned, pruned.result["seconds"] + workbench.run.result("pruningnet")["seconds"]
@@ -71,8 +71,7 @@ def hand_tuned(workbench: Workbench, budget: Budget) -> Selection:
     """Uniform widths, with the depth, input size and stem that win a race over a small grid."""
     base, limits, networks = workbench.base, workbench.limits(budget, baseline=True), {}
     blocks, stems = base.space.blocks, {early for _, early in base.space.views}
-    sizes = base.task.sizes[:1] if budget.ratio_alone else base.task.sizes[::2]
-    for depth, imgsz, early in itertools.product((0, 1, 2), sizes, stems):
+    for depth, imgsz, early in itertools.product((0, 1, 2), base.task.sizes, stems):
         # A stage's residual blocks are numbered from 1.
         stays = [block.kind != "residual" or int(block.name.rpartition(".")[2]) <= depth for block in blocks]
         shape = replace(base.space.full, blocks=tuple(stays), imgsz=imgsz, early_stride=early)

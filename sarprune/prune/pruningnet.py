@@ -23,7 +23,7 @@ from sarprune.training.device import to_device
 from sarprune.weights.parts import without
 from sarprune.weights.resize import set_counts
 
-FEATURES = 4
+FEATURES = 6
 
 
 class PruningNet(nn.Module):
@@ -62,14 +62,19 @@ class PruningNet(nn.Module):
         self.select(self.space.full)
 
     def features(self, encoding: Encoding) -> np.ndarray:
-        """For each layer, about -1 to 1: its input and output widths, the network's depth and its stem."""
+        """For each layer, about -1 to 1: its widths in and out, and the network's depth, stem and outputs.
+
+        A head's anchors depend on which others stay, so one set of weights cannot serve every count of them.
+        """
         (widths, _), (caps, _) = self.counter.vectors(encoding), self.counter.vectors(self.space.full)
         sides = [
             np.log(np.maximum(m @ widths, 1) / (m @ caps)) + math.log(2.5)
             for m in (self.counter.inputs, self.counter.outputs)
         ]
         depth = 2 * np.mean(encoding.blocks) - 1.5 if encoding.blocks else 0
-        return np.stack(np.broadcast_arrays(*sides, depth, encoding.early_stride), 1).astype(np.float32)
+        lost = self.space.lost_outputs(encoding)
+        shape = depth, encoding.early_stride, 2 - 2 * min(lost, 2), 2 if lost == 1 else -1
+        return np.stack(np.broadcast_arrays(*sides, *shape), 1).astype(np.float32)
 
     def select(self, encoding: Encoding) -> tuple[int, Hashable]:
         """Returns what a CUDA graph of this network depends on: the input size, the stem and the outputs."""

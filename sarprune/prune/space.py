@@ -207,6 +207,9 @@ class ChannelSpace:
     def dropped(self, encoding: Encoding) -> list[Block]:
         return [block for block, stays in zip(self.blocks, encoding.blocks, strict=True) if not stays]
 
+    def lost_outputs(self, encoding: Encoding) -> int:
+        return sum(block.removal == "output" for block in self.dropped(encoding))
+
     @cached_property
     def wiring(self) -> Callable[[tuple[bool, ...]], Wiring]:
         """Of an encoding's `blocks`."""

@@ -3,7 +3,6 @@
 import copy
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -26,10 +25,6 @@ TIMING_BAND = (0.92, 0.99)
 RATIO_ALIGNMENT = 16
 RATIO_SAVING = 0.475
 """Times the ratio, the share of uniform narrowing's latency that dropping parts must save: 38% at 0.8."""
-OVERHEAD_CUT = 0.6
-"""The share of the base's fixed latency that dropping parts must save, for a network of no latency at all."""
-MILD_SAVING = 1 / 3
-"""A network that saves less of the base's latency than this may have any structure."""
 
 
 class Limits:
@@ -46,7 +41,6 @@ class Limits:
         cuts_parts = structure == "parts" and any(block.kind != "residual" for block in self.space.blocks)
         changes_shape = cuts_parts if budget.ratio_alone else structure in ("parts", "blocks")
         self.genomes = GenomeSpace(self.space, changes_shape)
-        self.cuts_parts = cuts_parts
         target = get_target(budget.target)
         self.alignment = target.alignment if budget.for_speed else None
         self.max_macs, self.max_typical_ms = budget.max_macs or math.inf, math.inf
@@ -65,9 +59,7 @@ class Limits:
                 self.genomes.central(),
                 *(self.genomes.random(rng) for _ in range(CALIBRATION_NETWORKS - 1)),
             ]
-            latency.calibrate(
-                [self.widest(genome, self.allowed, self.fits) or self.smallest for genome in genomes]
-            )
+            latency.calibrate([self.encoding_of(genome, self.allowed) or self.smallest for genome in genomes])
         if not self.fits(self.smallest):
             raise self.refusal(self.smallest)
 
@@ -153,28 +145,8 @@ class Limits:
     def encoding_of(
         self, genome: np.ndarray, allowed: AllowedWidths, fits: Fits | None = None
     ) -> Encoding | None:
-        """The genome's network, as large as the budget allows, if it is worth trying."""
-        encoding = self.widest(genome, allowed, fits or self.fits)
-        return encoding if encoding and self.lean_enough(encoding) else None
-
-    def widest(self, genome: np.ndarray, allowed: AllowedWidths, fits: Fits) -> Encoding | None:
-        return allowed.widest(self.genomes.shape(genome), self.genomes.shares(genome), fits)
-
-    def lean_enough(self, encoding: Encoding) -> bool:
-        """The faster a network is, the less of the latency that no narrowing removes may it keep.
-
-        Fitness favours the base's own structure, whose weights need least relearning, however starved its
-        widths. Once a structure is chosen, any network near it is tried.
-        """
-        if not (self.latency and self.cuts_parts) or self.genomes.centre:
-            return True
-        predict_ms, full = self.latency.predict_ms, self.space.full
-        own, leanest, most = (
-            predict_ms(self.allowed.scaled(replace(encoding, blocks=each.blocks), -math.inf))
-            for each in (encoding, self.smallest, full)
-        )
-        saved = 1 - predict_ms(encoding) / predict_ms(full)
-        return saved < MILD_SAVING or own <= max(leanest, most * (1 - OVERHEAD_CUT * saved))
+        """The genome's network, as large as the budget allows."""
+        return allowed.widest(self.genomes.shape(genome), self.genomes.shares(genome), fits or self.fits)
 
     def uniform_share(self) -> float:
         """The share of the base's widths that the budget pays for, if every group is narrowed alike."""

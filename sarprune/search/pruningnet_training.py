@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from sarprune.prune.pruningnet import PruningNet
+import torch.nn.functional as F
+
+from sarprune.prune.pruningnet import FEATURES, PruningNet
 from sarprune.prune.traced import TracedModel
 from sarprune.search.curriculum import Curriculum, caps_for
 from sarprune.search.limits import Limits
@@ -64,5 +66,7 @@ def load_pruningnet(path: Path, base: TracedModel) -> PruningNet:
         if header["base"] != base.checksum:
             raise ValueError("it was trained for another base model")
         net = PruningNet(base.model, base.space, tuple(header["caps"]), header["hidden"])
-        net.load_state_dict(state)
+        # Format 1 knew fewer features.
+        known = state["first_weight"]
+        net.load_state_dict(state | {"first_weight": F.pad(known, (0, FEATURES - known.shape[-1]))})
     return place(net, base.task.device)

@@ -9,7 +9,7 @@ from functools import partial
 from deap import tools
 from torch import Tensor, nn
 
-from sarprune.prune.space import Encoding
+from sarprune.prune.space import ChannelSpace, Encoding
 from sarprune.ranks import share
 from sarprune.search.evolution import Candidate
 from sarprune.training.loop import Trainer, train, validate
@@ -17,13 +17,13 @@ from sarprune.training.recipe import Recipe
 from sarprune.training.task import Task
 
 
-def choose_finalists(candidates: list[Candidate], count: int) -> list[Candidate]:
-    """The best of each structure before the second best of any: fitness compares like networks best."""
+def choose_finalists(candidates: list[Candidate], space: ChannelSpace, count: int) -> list[Candidate]:
+    """The best at each count of outputs and input size come first: fitness compares like networks best."""
     ranked = tools.selBest(candidates, len(candidates))
     leaders: dict[object, Candidate] = {}
     for candidate in ranked:
         encoding = candidate.encoding
-        leaders.setdefault((encoding.blocks, encoding.imgsz, encoding.early_stride), candidate)
+        leaders.setdefault((space.lost_outputs(encoding), encoding.imgsz, encoding.early_stride), candidate)
     return list(dict.fromkeys([*leaders.values(), *ranked]))[:count]
 
 

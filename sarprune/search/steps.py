@@ -79,7 +79,7 @@ class Search:
         seconds = time.perf_counter() - started
         finalists = [
             limits.fit_by_timing(partial(limits.encoding_of, finalist.genome, self.allowed))
-            for finalist in choose_finalists(candidates, self.settings.finalists)
+            for finalist in choose_finalists(candidates, self.base.space, self.settings.finalists)
         ]
         networks = {encoding: self.network_of(encoding, net) for encoding in finalists if encoding}
         weights: dict[Encoding, Weights] = dict.fromkeys(
@@ -179,7 +179,7 @@ class Search:
             if pareto:
                 encoding = allowed.scaled(genomes.shape(genome), genomes.shares(genome) + widest)
                 if limits.fits(encoding):
-                    return encoding if limits.lean_enough(encoding) else None
+                    return encoding
             return limits.encoding_of(genome, allowed)
 
         fitness = Fitness(net, self.base.task, self.folder, log)

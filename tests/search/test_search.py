@@ -59,7 +59,7 @@ def test_every_preset_leaves_room_to_search(preset, family, scenes):
             assert typical_ms(counter, encoding) <= typical_ms(counter, uniform)
 
 
-def test_a_ratio_cuts_parts_for_speed_at_the_same_input_and_leaves_the_baselines_alone(counter):
+def test_a_ratio_cuts_parts_for_speed_and_leaves_the_baselines_alone(counter):
     limits, baseline = (Limits(Budget(ratio=0.8), counter, structure=each) for each in ("parts", None))
     uniform, rng = baseline.allowed.uniform(baseline.fits), np.random.default_rng(0)
     assert counter.ratio(uniform) < 0.82
@@ -67,8 +67,9 @@ def test_a_ratio_cuts_parts_for_speed_at_the_same_input_and_leaves_the_baselines
         filter(None, (limits.encoding_of(limits.genomes.random(rng), limits.allowed) for _ in range(40)))
     )
     assert len({encoding.blocks for encoding in encodings}) > 20
+    assert {encoding.imgsz for encoding in encodings} == {96, 64} and uniform.imgsz == 96
     for encoding in encodings:
-        assert counter.ratio(encoding) >= 0.8 and encoding.imgsz == uniform.imgsz
+        assert counter.ratio(encoding) >= 0.8
         assert 1.5 * typical_ms(counter, encoding) < typical_ms(counter, uniform)
 
 
@@ -93,12 +94,22 @@ def test_evolution_is_seeded_keeps_its_budget_and_beats_random_search(counter):
     assert best > random_best
 
 
-def test_finalists_differ_in_structure(counter):
-    limits = Limits(Budget(max_params=1e5), counter)
+def test_finalists_differ_in_heads_or_input(counter):
+    limits, space = Limits(Budget(max_params=1e5), counter), counter.space
     candidates = search(limits, lambda encodings: [sum(encoding.blocks) for encoding in encodings])
-    finalists = [candidate.encoding for candidate in choose_finalists(candidates, 3)]
+    finalists = [candidate.encoding for candidate in choose_finalists(candidates, space, 5)]
     assert sum(finalists[0].blocks) == max(sum(candidate.encoding.blocks) for candidate in candidates)
-    assert len({(each.blocks, each.imgsz, each.early_stride) for each in finalists}) == 3
+    assert len({(space.lost_outputs(each), each.imgsz, each.early_stride) for each in finalists}) == 5
+
+
+def test_each_count_of_heads_is_drawn_as_often_and_has_a_code_of_its_own(counter, new_detector):
+    genomes, space, rng = Limits(Budget(), counter).genomes, counter.space, np.random.default_rng(0)
+    shapes = [genomes.shape(genomes.random(rng)) for _ in range(600)]
+    lost = list(map(space.lost_outputs, shapes))
+    assert np.bincount(lost) == pytest.approx([200] * 3, abs=40)
+    net = PruningNet(new_detector(width=0.25), space, space.full.widths, hidden=2)
+    codes = {(count, *net.features(shape)[0, -2:]) for count, shape in zip(lost, shapes, strict=True)}
+    assert len(codes) == len({code[1:] for code in codes}) == 3
 
 
 @pytest.mark.parametrize("first_good, found", [(0, 0), (5, 5), (11, 11), (12, None)])
@@ -157,22 +168,6 @@ def test_finalists_are_refitted_until_the_clock_agrees(counter, new_detector, tm
     encoding = limits.fit_by_timing(limits.allowed.uniform)
     assert 0.9 * budget_ms < timer.measure_ms(encoding) <= budget_ms
     assert all(width % limits.alignment == 0 or width in (4, 8) for width in encoding.widths)
-
-
-def test_a_tight_latency_budget_tries_only_lean_structures(new_detector, tmp_path):
-    model, board = new_detector(width=0.5), Budget(max_latency=1, target="tx2")
-    counter = CostCounter(trace(model, example, [256]))
-    timer = latency.Latency(model, counter, example, board, WorkFolder(tmp_path))
-    full = counter.space.full
-    starved = Limits(Budget(), counter).allowed.scaled(full, -np.inf)
-    tight, loose = (
-        Limits(Budget(max_latency=timer.predict_ms(each) * 1.001, target="tx2"), counter, timer)
-        for each in (starved, full)
-    )
-    own_structure = tight.genomes.central()
-    assert tight.fits(starved) and tight.encoding_of(own_structure, tight.allowed) is None
-    assert tight.encoding_of(tight.genomes.central(0), tight.allowed)
-    assert loose.encoding_of(own_structure, loose.allowed) == full
 
 
 def test_scores_survive_a_kill_and_are_not_computed_again(new_detector, task_for, tmp_path, monkeypatch):

@@ -9,7 +9,7 @@ import torch
 
 from sarprune.data.samples import Sample
 from sarprune.training import store
-from sarprune.training.augment import Augmentation
+from sarprune.training.augment import Augmentation, paint_by_sampling, paint_by_warping
 from sarprune.training.detection import DetectionTask
 from sarprune.training.tiles import tiles_of
 
@@ -62,6 +62,19 @@ def test_boxes_follow_their_ships_through_tiles_mosaics_and_pasting(
     assert precision > 0.9 and recall > 0.85
     counts = list(map(len, task.store.targets))
     assert not anchorages or np.mean(counts[task.tiles :]) > 1.5 * np.mean(counts[: task.tiles])
+
+
+@pytest.mark.parametrize("progress, padding", [(0.0, 0), (0.9, 114)])
+def test_a_cpu_and_a_gpu_paint_the_same_mosaics(new_detector, scene, progress, padding):
+    task = task_of(new_detector(imgsz=256), [scene], Augmentation(mosaics_until=0.5), chip_size=256)
+    images, windows, _ = task.draw(0, progress)
+    colours = torch.cat([images, 255 - images, images // 2], 1)
+    warped, sampled = (
+        paint(colours, windows, 160, padding) for paint in (paint_by_warping, paint_by_sampling)
+    )
+    assert sampled.std() > 0.2
+    # They differ by rounding, and in how a tile's first and last rows blend into the padding.
+    assert ((warped - sampled).abs() > 6 / 255).float().mean() < 0.005
 
 
 def test_a_scenes_ships_keep_the_working_scale(new_detector, scene):
