@@ -12,6 +12,7 @@ from sarprune.search.limits import Limits
 MIN_WIDTH = 0.04
 MIN_CAP = 48
 FOCUSED_SHARE = 0.85
+FOCUSED_TRIES = 8
 
 
 def caps_for(space: ChannelSpace, max_width: float) -> tuple[int, ...]:
@@ -34,9 +35,10 @@ class Curriculum:
 
     def __call__(self, step: int) -> Encoding:
         rng = np.random.default_rng([self.seed, step])
-        focus = self.focus if rng.random() < FOCUSED_SHARE else None
-        if focus and (encoding := focus.encoding_of(focus.genomes.random(rng), self.allowed)):
-            return encoding
+        if (focus := self.focus) and rng.random() < FOCUSED_SHARE:
+            for _ in range(FOCUSED_TRIES):
+                if encoding := focus.encoding_of(focus.genomes.random(rng), self.allowed):
+                    return encoding
         genomes = self.kinds[rng.integers(2)]
         genome, share = genomes.random(rng), rng.uniform(MIN_WIDTH**0.5, self.max_width**0.5) ** 2
         return self.allowed.scaled(genomes.shape(genome), genomes.shares(genome) + math.log(share))

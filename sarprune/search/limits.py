@@ -15,7 +15,7 @@ from sarprune.prune.widths import AllowedWidths, Fits
 from sarprune.runtime.errors import SarpruneError
 from sarprune.search.budget import Budget, format_count
 from sarprune.search.genome import Centre, GenomeSpace
-from sarprune.search.latency import Latency, timing_machine, typical_ms
+from sarprune.search.latency import TYPICAL_CPU, Latency, latency_terms, timing_machine, typical_ms
 from sarprune.search.records import CostName, Costs, Structure, TargetLatency
 
 CALIBRATION_NETWORKS = 6
@@ -25,6 +25,8 @@ TIMING_BAND = (0.92, 0.99)
 RATIO_ALIGNMENT = 16
 RATIO_SAVING = 0.475
 """Times the ratio, the share of uniform narrowing's latency that dropping parts must save: 38% at 0.8."""
+OPERATOR_SLACK = 1.25
+"""Times the base's, the share of a candidate's latency that the operators between its layers may take."""
 
 
 class Limits:
@@ -52,6 +54,10 @@ class Limits:
                 self.aim_for_speed(self.max_typical_ms * (1 - RATIO_SAVING * ratio))
         self.allowed = AllowedWidths(self.space, self.alignment)
         self.smallest = self.smallest_of(self.allowed)
+        self.max_operator_share = 1.0
+        if cuts_parts and (latency or budget.ratio_alone):
+            shares = map(self.operator_share, (self.space.full, self.smallest))
+            self.max_operator_share = OPERATOR_SLACK * max(shares)
         if latency and latency.measurable:
             rng = np.random.default_rng(0)
             # Most random structures are lean. The base's own has the most operators between its layers.
@@ -59,7 +65,7 @@ class Limits:
                 self.genomes.central(),
                 *(self.genomes.random(rng) for _ in range(CALIBRATION_NETWORKS - 1)),
             ]
-            latency.calibrate([self.encoding_of(genome, self.allowed) or self.smallest for genome in genomes])
+            latency.calibrate([self.widest(genome, self.allowed, self.fits) or self.smallest for genome in genomes])
         if not self.fits(self.smallest):
             raise self.refusal(self.smallest)
 
@@ -145,8 +151,25 @@ class Limits:
     def encoding_of(
         self, genome: np.ndarray, allowed: AllowedWidths, fits: Fits | None = None
     ) -> Encoding | None:
-        """The genome's network, as large as the budget allows."""
-        return allowed.widest(self.genomes.shape(genome), self.genomes.shares(genome), fits or self.fits)
+        """The genome's network, as large as the budget allows, if it is worth trying."""
+        encoding = self.widest(genome, allowed, fits or self.fits)
+        return encoding if encoding and self.lean_enough(encoding) else None
+
+    def widest(self, genome: np.ndarray, allowed: AllowedWidths, fits: Fits) -> Encoding | None:
+        return allowed.widest(self.genomes.shape(genome), self.genomes.shares(genome), fits)
+
+    def operator_share(self, encoding: Encoding) -> float:
+        table = self.latency.table if self.latency else TYPICAL_CPU
+        layers, operators = latency_terms(table, self.counter, encoding)
+        return float(operators / (layers + operators))
+
+    def lean_enough(self, encoding: Encoding) -> bool:
+        """Pooling and fusion take time that width would use better, once a network has trained.
+
+        Fitness does not show that: it favours the base's own parts, whose weights need least relearning.
+        Once a structure is chosen, any network near it is tried.
+        """
+        return bool(self.genomes.centre) or self.operator_share(encoding) <= self.max_operator_share
 
     def uniform_share(self) -> float:
         """The share of the base's widths that the budget pays for, if every group is narrowed alike."""

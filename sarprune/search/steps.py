@@ -179,7 +179,7 @@ class Search:
             if pareto:
                 encoding = allowed.scaled(genomes.shape(genome), genomes.shares(genome) + widest)
                 if limits.fits(encoding):
-                    return encoding
+                    return encoding if limits.lean_enough(encoding) else None
             return limits.encoding_of(genome, allowed)
 
         fitness = Fitness(net, self.base.task, self.folder, log)
