@@ -40,7 +40,9 @@ def half_dtype(kind: str) -> torch.dtype | None:
     """The 16-bit type that a kind of device computes in natively, if any."""
     if kind == "cuda":
         return CUDA_DTYPE
-    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else None
+    # The second follows ONEDNN_MAX_CPU_ISA, but is also true where oneDNN only emulates the type.
+    native = torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    return torch.bfloat16 if native else None
 
 
 def autocast(device: torch.device) -> torch.autocast:

@@ -170,6 +170,19 @@ def test_finalists_are_refitted_until_the_clock_agrees(counter, new_detector, tm
     assert all(width % limits.alignment == 0 or width in (4, 8) for width in encoding.widths)
 
 
+@pytest.mark.parametrize("family", ["improved-yolov3", "lmsd-yolo"])
+def test_only_a_budget_for_speed_passes_over_networks_that_spend_it_between_their_layers(family, scenes):
+    counter = CostCounter(trace(base_model(Settings.of("quick", model=family), scenes), example, [320]))
+    fast, small = (Limits(budget, counter) for budget in (Budget(ratio=0.8), Budget(max_params=2e5)))
+    rng = np.random.default_rng(0)
+    genomes = [fast.genomes.random(rng) for _ in range(40)]
+    fitted = filter(None, (fast.widest(genome, fast.allowed, fast.fits) for genome in genomes))
+    ranked = sorted(fitted, key=fast.operator_share)
+    assert fast.lean_enough(ranked[0]) and not fast.lean_enough(ranked[-1])
+    assert fast.lean_enough(counter.space.full) and fast.lean_enough(fast.smallest)
+    assert all(map(small.lean_enough, ranked))
+
+
 def test_scores_survive_a_kill_and_are_not_computed_again(new_detector, task_for, tmp_path, monkeypatch):
     model = new_detector()
     task, log = task_for(model), tmp_path / "candidates.jsonl"
