@@ -1,14 +1,21 @@
-"""Rewrite the tables of docs/measurements.md, and the README's plot, from results/."""
+"""Rewrite the tables of docs/measurements.md, and the README's plot and picture, from results/."""
 
 import re
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import cv2
+import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 from records import RESULTS, markdown_table, read_rows
 
+from sarprune.data.drawing import draw_boxes
+from sarprune.data.images import open_image, read_image, write_image
+from sarprune.data.simulate import simulate_scene
+from sarprune.deploy.predictor import load_predictor
 from sarprune.search.budget import format_count
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -213,11 +220,24 @@ def plot(path: Path) -> None:
     figure.savefig(path, dpi=130)
 
 
+def picture(path: Path) -> None:
+    """What `ssdd-nano` finds in simulated scenes."""
+    model, rng, tiles = load_predictor("ssdd-nano"), np.random.default_rng(0), []
+    with tempfile.TemporaryDirectory() as folder:
+        for _ in range(3):
+            write_image(scene := Path(folder, "scene.png"), simulate_scene(rng, 320)[0])
+            found = model([read_image(scene)])[0]
+            with open_image(scene) as image:
+                tiles.append(draw_boxes(image, found.boxes, 320, [f"{x:.2f}" for x in found.scores]))
+    cv2.imwrite(str(path), np.hstack(tiles), [cv2.IMWRITE_JPEG_QUALITY, 80])
+
+
 def main() -> None:
     tables, page = {table.__name__: markdown_table(table()) for table in TABLES}, DOCS / "measurements.md"
     text = MARKED.sub(lambda match: f"{match[1]}\n{tables[match[2]]}\n<!-- end -->", page.read_text("utf-8"))
     page.write_text(text, "utf-8")
     plot(DOCS / "images" / "front.png")
+    picture(DOCS / "images" / "ships.jpg")
 
 
 if __name__ == "__main__":

@@ -65,7 +65,9 @@ class Limits:
                 self.genomes.central(),
                 *(self.genomes.random(rng) for _ in range(CALIBRATION_NETWORKS - 1)),
             ]
-            latency.calibrate([self.widest(genome, self.allowed, self.fits) or self.smallest for genome in genomes])
+            latency.calibrate(
+                [self.widest(genome, self.allowed, self.fits) or self.smallest for genome in genomes]
+            )
         if not self.fits(self.smallest):
             raise self.refusal(self.smallest)
 
