@@ -1,19 +1,17 @@
 """Rewrite the tables of docs/measurements.md, and the README's plot and picture, from results/."""
 
 import re
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 from records import RESULTS, markdown_table, read_rows
 
 from sarprune.data.drawing import draw_boxes
-from sarprune.data.images import open_image, read_image, write_image
+from sarprune.data.images import open_image, write_image
 from sarprune.data.simulate import simulate_scene
 from sarprune.deploy.predictor import load_predictor
 from sarprune.search.budget import format_count
@@ -22,6 +20,7 @@ DOCS = Path(__file__).parents[1] / "docs"
 MARKED = re.compile(r"(<!-- table: (\S+) -->).*?<!-- end -->", re.DOTALL)
 YOLO11N = "yolo11n-416-100e-gpu"
 SUBSETS = ("test", "test_inshore", "test_unleaked")
+ARMS = ("search", "random", "steered", "uniform", "thinet", "lamp", "ns", "grid")
 Rows = Iterator[list[Any]]
 
 
@@ -71,22 +70,29 @@ def pipeline() -> Rows:
             yield [f"`{name}`", label, *size(row), pair(row), latency, trained]
 
 
-def search() -> Rows:
-    yield ["Data", "Budget", "Arm", "Time", "Steps", "Parameters", "MACs", "ms", "Validation AP", "AP50 / AP"]
-    for data in ("ssdd", "hrsid"):
-        for name, row in results(f"search-{data}").items():
-            budget, arm, seed = name.split()
-            label, costs = arm + f", seed {seed}" * (seed != "0"), [*size(row), f"{row['ms']:.2f}"]
-            yield [
-                data.upper(),
-                budget,
-                label,
-                f"{row['seconds']:.0f} s",
-                row["steps"],
-                *costs,
-                row["val_ap"],
-                pair(row),
-            ]
+def search(data: str) -> Rows:
+    yield ["Budget", "Arm", "Seed", "Time", "Steps", "MACs", "ms", "Validation AP", "AP50 / AP"]
+    rows = {tuple(name.split()): row for name, row in results(f"search-{data}").items()}
+    for budget, arm, seed in sorted(
+        rows, key=lambda key: ("ratio" not in key[0], key[0], ARMS.index(key[1]), key)
+    ):
+        row, limit = (
+            rows[budget, arm, seed],
+            re.sub(r"latency(.*)-cpu", r"\1 ms", budget).replace("ratio", "ratio "),
+        )
+        effort, costs = (
+            (f"{row['seconds']:.0f} s", row["steps"]),
+            (format_count(row["macs"]), f"{row['ms']:.2f}"),
+        )
+        yield [limit, arm, seed, *effort, *costs, row["val_ap"], pair(row)]
+
+
+def search_ssdd() -> Rows:
+    return search("ssdd")
+
+
+def search_hrsid() -> Rows:
+    return search("hrsid")
 
 
 def ultralytics() -> Rows:
@@ -179,7 +185,8 @@ TABLES = (
     shipped,
     shipped_latency,
     pipeline,
-    search,
+    search_ssdd,
+    search_hrsid,
     ultralytics,
     architectures,
     prediction,
@@ -196,12 +203,11 @@ def plot(path: Path) -> None:
     axes, models = figure.subplots(), results("shipped")
     searched, baselines = {}, {}
     for name, row in results("search-ssdd").items():
-        budget, arm, seed = name.split()
-        if seed == "0":
-            (searched if arm == "search" else baselines)[f"{arm}, {budget}"] = row["ms"], row["ap"]
+        if (arm := name.split()[1]) not in ("random", "steered"):
+            (searched if arm == "search" else baselines)[name] = row["ms"], row["ap"]
     groups = {
         "Shipped models": {name: (row["ms"]["network"], row["test"]["ap"]) for name, row in models.items()},
-        "compress on a CPU, from scratch": searched,
+        "The search, 5 minutes on a CPU core": searched,
         "Baselines, trained as long": baselines,
         "Ultralytics": {
             "YOLO11n": (models["ssdd-tiny"]["ms"]["yolo11n"], results("peers")[YOLO11N]["test"]["ap"])
@@ -210,7 +216,8 @@ def plot(path: Path) -> None:
     for (label, points), marker in zip(groups.items(), "oDs^", strict=True):
         axes.plot(*zip(*points.values(), strict=True), marker, label=label)
         for name, point in points.items():
-            axes.annotate(name, point, xytext=(6, -3), textcoords="offset points", fontsize=8)
+            if name not in searched | baselines:
+                axes.annotate(name, point, xytext=(6, -3), textcoords="offset points", fontsize=8)
     axes.set(
         xscale="log", xlim=(0.5, 30), xlabel="Latency on one CPU core, ms", ylabel="AP on SSDD's test split"
     )
@@ -221,15 +228,13 @@ def plot(path: Path) -> None:
 
 
 def picture(path: Path) -> None:
-    """What `ssdd-nano` finds in simulated scenes."""
-    model, rng, tiles = load_predictor("ssdd-nano"), np.random.default_rng(0), []
-    with tempfile.TemporaryDirectory() as folder:
-        for _ in range(3):
-            write_image(scene := Path(folder, "scene.png"), simulate_scene(rng, 320)[0])
-            found = model([read_image(scene)])[0]
-            with open_image(scene) as image:
-                tiles.append(draw_boxes(image, found.boxes, 320, [f"{x:.2f}" for x in found.scores]))
-    cv2.imwrite(str(path), np.hstack(tiles), [cv2.IMWRITE_JPEG_QUALITY, 80])
+    """What `ssdd-nano` finds in a simulated scene."""
+    pixels = simulate_scene(np.random.default_rng(0), 320)[0]
+    found = load_predictor("ssdd-nano")([pixels[..., None]])[0]
+    write_image(path, pixels)
+    with open_image(path) as image:
+        drawn = draw_boxes(image, found.boxes, 320, [f"{score:.2f}" for score in found.scores])
+    write_image(path, drawn)
 
 
 def main() -> None:
@@ -237,7 +242,7 @@ def main() -> None:
     text = MARKED.sub(lambda match: f"{match[1]}\n{tables[match[2]]}\n<!-- end -->", page.read_text("utf-8"))
     page.write_text(text, "utf-8")
     plot(DOCS / "images" / "front.png")
-    picture(DOCS / "images" / "ships.jpg")
+    picture(DOCS / "images" / "ships.png")
 
 
 if __name__ == "__main__":

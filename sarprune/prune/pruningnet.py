@@ -23,7 +23,7 @@ from sarprune.training.device import to_device
 from sarprune.weights.parts import without
 from sarprune.weights.resize import set_counts
 
-FEATURES = 6
+FEATURES, OUTPUT_FEATURES = 4, 2
 
 
 class PruningNet(nn.Module):
@@ -42,20 +42,24 @@ class PruningNet(nn.Module):
         caps: tuple[int, ...],
         hidden: int,
         keep: Keep | None = None,
+        features: int | None = None,
     ) -> None:
+        """`features` is how many a stored one reads. A new one reads those that vary in its space."""
         super().__init__()
+        has_outputs = any(block.removal == "output" for block in space.blocks)
+        features = features or FEATURES + OUTPUT_FEATURES * has_outputs
         self.space, self.hidden = space.narrowed(caps), hidden
         self.body = slice_model(model, space, self.space.full, keep)
         """Its convolution weights are the second layers' biases. Its other parameters are shared."""
         self.counter, self.masks = CostCounter(self.space), Masks(self.space)
         self.generated = [f"{layer.name}.weight" for layer in space.layers] if hidden else []
         count, seeded = len(self.generated), torch.Generator().manual_seed(0)
-        self.first_weight = nn.Parameter(torch.randn(count, hidden, FEATURES, generator=seeded) * 0.5)
+        self.first_weight = nn.Parameter(torch.randn(count, hidden, features, generator=seeded) * 0.5)
         self.first_bias = nn.Parameter(torch.zeros(count, hidden))
         self.second_weights = nn.ParameterList(
             torch.zeros(hidden, self.body.get_parameter(name).numel()) for name in self.generated
         )
-        self.register_buffer("code", torch.zeros(len(space.layers), FEATURES), persistent=False)
+        self.register_buffer("code", torch.zeros(len(space.layers), features), persistent=False)
         self.register_buffer("mask", torch.zeros(sum(self.masks.lengths)), persistent=False)
         self.slices: bool | None = None
         """Overrides the choice between slicing and masking."""
@@ -74,7 +78,7 @@ class PruningNet(nn.Module):
         depth = 2 * np.mean(encoding.blocks) - 1.5 if encoding.blocks else 0
         lost = self.space.lost_outputs(encoding)
         shape = depth, encoding.early_stride, 2 - 2 * min(lost, 2), 2 if lost == 1 else -1
-        return np.stack(np.broadcast_arrays(*sides, *shape), 1).astype(np.float32)
+        return np.stack(np.broadcast_arrays(*sides, *shape)[: self.code.shape[1]], 1).astype(np.float32)
 
     def select(self, encoding: Encoding) -> tuple[int, Hashable]:
         """Returns what a CUDA graph of this network depends on: the input size, the stem and the outputs."""

@@ -4,9 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import torch.nn.functional as F
-
-from sarprune.prune.pruningnet import FEATURES, PruningNet
+from sarprune.prune.pruningnet import PruningNet
 from sarprune.prune.traced import TracedModel
 from sarprune.search.curriculum import Curriculum, caps_for
 from sarprune.search.limits import Limits
@@ -65,8 +63,7 @@ def load_pruningnet(path: Path, base: TracedModel) -> PruningNet:
     with reading(path) as (state, header):
         if header["base"] != base.checksum:
             raise ValueError("it was trained for another base model")
-        net = PruningNet(base.model, base.space, tuple(header["caps"]), header["hidden"])
-        # Format 1 knew fewer features.
-        known = state["first_weight"]
-        net.load_state_dict(state | {"first_weight": F.pad(known, (0, FEATURES - known.shape[-1]))})
+        caps, features = tuple(header["caps"]), state["first_weight"].shape[-1]
+        net = PruningNet(base.model, base.space, caps, header["hidden"], features=features)
+        net.load_state_dict(state)
     return place(net, base.task.device)
