@@ -31,6 +31,7 @@ from sarprune.prune.baselines import METHODS
 from sarprune.prune.recalibrate import recalibrated
 from sarprune.prune.slicing import slice_model
 from sarprune.search.baseline import select_by_baseline
+from sarprune.search.limits import Limits
 from sarprune.search.race import race
 from sarprune.search.selection import Selection
 from sarprune.training.loop import Trainer, train
@@ -103,6 +104,11 @@ def baseline(workbench: Workbench, arm: str, budget: Budget, seconds: float) -> 
     """Fine-tuned for what is left of `seconds` once it has chosen a network."""
     seed, started = workbench.settings.seed, time.perf_counter()
     folder = workbench.run.path / "equal-time" / f"{arm}-{budget.name}-{seed}"
+    if arm == "grid" and budget.max_latency:
+        # With its depth and input size, the grid reaches latencies that a baseline's limits refuse.
+        workbench = copy.copy(workbench)
+        limits = Limits(budget, workbench.base.counter, workbench.latency(budget), "blocks")
+        workbench.known_limits = {(budget, True): limits}
     chosen = selected(workbench, arm, budget, folder / "selection")
     choosing = time.perf_counter() - started
     longer = varied(workbench, finetune={"steps": steps_in(seconds - choosing, workbench, chosen, True)})
