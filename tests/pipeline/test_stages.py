@@ -30,7 +30,7 @@ def test_search_and_deploy_as_typed_and_a_second_budget_keeps_the_first(run, cli
     assert exported["pruned_ratio"] >= 0.8 and exported["macs"] == original["macs"]
 
     second = cli("search --ratio 0.5 --json")
-    assert 0.5 <= second["pruned"]["pruned_ratio"] < 0.8
+    assert second["pruned"]["pruned_ratio"] >= 0.5 and second["pruned"]["macs"] > original["macs"]
     assert run.winner().read_bytes() != first == run.stage("search-ratio0.8").model.read_bytes()
 
 
