@@ -129,6 +129,7 @@ def row_of(job: Job, pruned: Pruned, seconds: float) -> dict[str, Any]:
         "seconds": seconds,
         "steps": result["history"][-1]["step"],
         "val_ap": result["score"],
+        "fitness": max(result.get("fitness", []), default=None),
         **{key: scores[key] for key in ("ap50", "ap")},
         **{key: result[key] for key in ("params", "macs")},
         "hardware": hardware(job.device.type),

@@ -61,7 +61,9 @@ def shipped_latency() -> Rows:
 def pipeline() -> Rows:
     yield ["Run", "Model", "Parameters", "MACs", "AP50 / AP", "ms", "Training"]
     for name, run in sorted(results("pipeline").items()):
-        result, seconds = run["result"], {stage: row["seconds"] for stage, row in run["stages"].items()}
+        # A --max-drop search repeats the time of the point that it chose.
+        stages = {stage: row for stage, row in run["stages"].items() if not stage.startswith("search-drop")}
+        result, seconds = run["result"], {stage: row.get("seconds", 0) for stage, row in stages.items()}
         times = {"base": seconds.pop("train"), "pruned": sum(seconds.values())}
         for kind, row in ({key: result[key] for key in times if key in result} or {"base": result}).items():
             latency = f"{row['latency_ms']:.2f}" if "latency_ms" in row else ""
