@@ -221,7 +221,7 @@ def plot(path: Path) -> None:
             if name not in searched | baselines:
                 axes.annotate(name, point, xytext=(6, -3), textcoords="offset points", fontsize=8)
     axes.set(
-        xscale="log", xlim=(0.5, 30), xlabel="Latency on one CPU core, ms", ylabel="AP on SSDD's test split"
+        xscale="log", xlim=(0.45, 30), xlabel="Latency on one CPU core, ms", ylabel="AP on SSDD's test split"
     )
     axes.set_xticks(ticks := [0.5, 1, 2, 5, 10, 20], labels=map(str, ticks))
     axes.xaxis.set_minor_locator(NullLocator())
