@@ -104,15 +104,12 @@ def paint(images: Tensor, windows: Tensor, imgsz: int, padding: int = 0) -> Tens
 
 def paint_by_warping(images: Tensor, windows: Tensor, imgsz: int, padding: int) -> Tensor:
     """Window by window, in 8 bits. On a CPU, sampling would take a third of a small network's step."""
-    side, sources = images.shape[-1], iter(images.numpy())
+    side = images.shape[-1]
+    sources = images.unflatten(0, (-1, 4)).numpy()
     mosaics = np.empty((len(windows), images.shape[1], imgsz, imgsz), np.uint8)
-    for mosaic, plans in zip(mosaics, windows.tolist(), strict=True):
-        for (right, below), plan in zip(QUADRANTS.tolist(), plans, strict=True):
-            source, (slope, offset, meeting), (gain, swapped) = (
-                next(sources),
-                np.reshape(plan[:6], (3, 2)),
-                plan[6:],
-            )
+    for mosaic, tiles, plans in zip(mosaics, sources, windows.tolist(), strict=True):
+        for (right, below), source, plan in zip(QUADRANTS.tolist(), tiles, plans, strict=True):
+            slope, offset, meeting, (gain, swapped) = np.reshape(plan, (4, 2))
             column, row = np.ceil(meeting * imgsz - 0.5).astype(int).tolist()
             left, top = column * right, row * below
             window = (mosaic.swapaxes(1, 2) if swapped else mosaic)[
@@ -130,7 +127,7 @@ def paint_by_warping(images: Tensor, windows: Tensor, imgsz: int, padding: int) 
                     flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
                     borderValue=(padding,),
                 )
-                plane[:] = cv2.convertScaleAbs(warped, alpha=gain)
+                plane[:] = cv2.convertScaleAbs(warped, alpha=float(gain))
     return torch.from_numpy(mosaics).float().div_(255)
 
 
