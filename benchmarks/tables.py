@@ -78,14 +78,10 @@ def search(data: str) -> Rows:
     for budget, arm, seed in sorted(
         rows, key=lambda key: ("ratio" not in key[0], key[0], ARMS.index(key[1]), key)
     ):
-        row, limit = (
-            rows[budget, arm, seed],
-            re.sub(r"latency(.*)-cpu", r"\1 ms", budget).replace("ratio", "ratio "),
-        )
-        effort, costs = (
-            (f"{row['seconds']:.0f} s", row["steps"]),
-            (format_count(row["macs"]), f"{row['ms']:.2f}"),
-        )
+        row = rows[budget, arm, seed]
+        limit = re.sub(r"latency(.*)-cpu", r"\1 ms", budget).replace("ratio", "ratio ")
+        effort = f"{row['seconds']:.0f} s", row["steps"]
+        costs = format_count(row["macs"]), f"{row['ms']:.2f}"
         yield [limit, arm, seed, *effort, *costs, row["val_ap"], pair(row)]
 
 

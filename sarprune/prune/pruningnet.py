@@ -46,8 +46,7 @@ class PruningNet(nn.Module):
     ) -> None:
         """`features` is how many a stored one reads. A new one reads those that vary in its space."""
         super().__init__()
-        has_outputs = any(block.removal == "output" for block in space.blocks)
-        features = features or FEATURES + OUTPUT_FEATURES * has_outputs
+        features = features or FEATURES + OUTPUT_FEATURES * bool(space.outputs)
         self.space, self.hidden = space.narrowed(caps), hidden
         self.body = slice_model(model, space, self.space.full, keep)
         """Its convolution weights are the second layers' biases. Its other parameters are shared."""

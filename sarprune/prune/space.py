@@ -207,8 +207,13 @@ class ChannelSpace:
     def dropped(self, encoding: Encoding) -> list[Block]:
         return [block for block, stays in zip(self.blocks, encoding.blocks, strict=True) if not stays]
 
+    @cached_property
+    def outputs(self) -> list[int]:
+        """The blocks that each give one of the model's outputs."""
+        return [index for index, block in enumerate(self.blocks) if block.removal == "output"]
+
     def lost_outputs(self, encoding: Encoding) -> int:
-        return sum(block.removal == "output" for block in self.dropped(encoding))
+        return sum(not encoding.blocks[index] for index in self.outputs)
 
     @cached_property
     def wiring(self) -> Callable[[tuple[bool, ...]], Wiring]:

@@ -47,7 +47,6 @@ class GenomeSpace:
         self.space, self.structure, self.centre = space, structure, centre
         self.groups, self.directions = len(space.groups), width_directions(space)
         self.kinds = np.unique([block.kind for block in space.blocks], return_inverse=True)[1]
-        self.outputs = [index for index, block in enumerate(space.blocks) if block.removal == "output"]
         self.sizes = sorted({imgsz for imgsz, _ in space.views})
         self.stems = sorted({early for _, early in space.views}, reverse=True)
 
@@ -79,8 +78,9 @@ class GenomeSpace:
     def random_parts(self, rng: np.random.Generator) -> np.ndarray:
         """Parts of one kind tend to go together. Each count of outputs is as likely as any other."""
         stays = rng.random(len(self.kinds)) < rng.random(len(self.kinds))[self.kinds]
-        stays[self.outputs] = False
-        wanted = self.outputs[: rng.integers(len(self.outputs) + 1)]
+        outputs = self.space.outputs
+        stays[outputs] = False
+        wanted = outputs[: rng.integers(len(outputs) + 1)]
         while wanted:
             stays[wanted] = True
             wanted = [need for index in wanted for need in self.space.blocks[index].needs]
